@@ -1,0 +1,39 @@
+package retryjoin
+
+// Reason is a stable code for why an agent has not joined, or for what is wrong although it has.
+type Reason string
+
+// Reasons that a source can give.
+const (
+	ReasonSourceFailed        Reason = "source_failed"
+	ReasonMetadataUnreachable Reason = "metadata_unreachable"
+	ReasonNoCredentials       Reason = "no_credentials"
+	ReasonAccessDenied        Reason = "access_denied"
+	ReasonThrottled           Reason = "throttled"
+	ReasonNoAddresses         Reason = "no_addresses"
+)
+
+// Reasons found by dialling an address.
+const (
+	ReasonOnlySelf        Reason = "only_self"
+	ReasonRefused         Reason = "refused"
+	ReasonTimeout         Reason = "timeout"
+	ReasonWrongPort       Reason = "wrong_port"
+	ReasonKeyMismatch     Reason = "key_mismatch"
+	ReasonWrongDatacenter Reason = "wrong_datacenter"
+	ReasonOtherCluster    Reason = "other_cluster"
+	ReasonIDConflict      Reason = "id_conflict"
+	ReasonNameConflict    Reason = "name_conflict"
+)
+
+// Reasons found by watching the members.
+const (
+	ReasonNoServers            Reason = "no_servers"
+	ReasonUDPBlocked           Reason = "udp_blocked"
+	ReasonAdvertiseUnreachable Reason = "advertise_unreachable"
+	ReasonRPCUnreachable       Reason = "rpc_unreachable"
+	ReasonTLSFailed            Reason = "tls_failed"
+	ReasonExpectMismatch       Reason = "expect_mismatch"
+	ReasonQuorumShort          Reason = "quorum_short"
+	ReasonQuorumLost           Reason = "quorum_lost"
+)
