@@ -1,0 +1,74 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// Version is the format of the data directories that this build reads and writes.
+const Version = 1
+
+// RaftDir is the folder that holds everything that a server must not lose.
+const RaftDir = "raft"
+
+const versionFile = "format-version"
+
+// ErrConsulData is wrapped by the error for a Consul server's directory.
+var ErrConsulData = errors.New("holds a Consul server's data, which Muster cannot read")
+
+// checkVersion reports whether the directory has a good version file. A bad
+// one is an error only when guessing the format could damage raft data.
+func (d *Dir) checkVersion() (versioned bool, err error) {
+	text, readErr := d.readWord(versionFile)
+	version, parseErr := strconv.Atoi(text)
+	switch {
+	case parseErr == nil && version == Version:
+		return true, nil
+	case parseErr == nil && version > Version:
+		return false, fmt.Errorf("%s says that the data directory has format %d, and this release reads format %d: run the newer release that wrote it, or set data_dir to an empty directory",
+			d.Join(versionFile), version, Version)
+	case !hasRaftData(d.path):
+		return false, nil
+	}
+	problem := "damaged"
+	if errors.Is(readErr, fs.ErrNotExist) {
+		problem = "missing"
+	} else if readErr != nil {
+		problem = fmt.Sprintf("unreadable (%v)", errors.Unwrap(readErr))
+	}
+	return false, fmt.Errorf("%s is %s, so the format of the raft data beside it is unknown: if no newer release has used this directory, write %d into that file; or move %s away to start as a new server",
+		d.Join(versionFile), problem, Version, d.Join(RaftDir))
+}
+
+func (d *Dir) writeVersion() error {
+	if err := d.WriteFile(versionFile, fmt.Appendln(nil, Version)); err != nil {
+		return fmt.Errorf("cannot set up the data directory: %w", err)
+	}
+	return nil
+}
+
+func hasRaftData(path string) bool {
+	entries, _ := os.ReadDir(filepath.Join(path, RaftDir))
+	for _, e := range entries {
+		if e.Name() != "lost+found" && !strings.HasPrefix(e.Name(), ".") {
+			return true
+		}
+	}
+	return false
+}
+
+// refuseConsul looks for files that Consul's servers write and ours never do.
+func refuseConsul(path string) error {
+	for _, name := range []string{"peers.info", "raft.db"} {
+		marker := filepath.Join(path, RaftDir, name)
+		if _, err := os.Stat(marker); err == nil {
+			return fmt.Errorf("%s %w (found %s): set data_dir to an empty directory, and carry keys over with `consul kv export` and `agent kv import`", path, ErrConsulData, marker)
+		}
+	}
+	return nil
+}
