@@ -1,0 +1,75 @@
+// Package codec is the one msgpack encoding used for RPC bodies, raft entries and snapshots.
+// Structs are written as maps keyed by field name, so fields can be added without breaking older readers.
+package codec
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"sync"
+
+	msgpack "github.com/hashicorp/go-msgpack/v2/codec"
+)
+
+const (
+	maxDepth = 64
+	// maxPreallocate stops a forged length from reserving more memory than the input could fill.
+	maxPreallocate = 1024
+	maxPooledBytes = 64 << 10
+)
+
+var handle = newHandle()
+
+func newHandle() *msgpack.MsgpackHandle {
+	h := &msgpack.MsgpackHandle{WriteExt: true}
+	// Sorted map keys make equal values encode to equal bytes, which result digests rely on.
+	h.Canonical = true
+	h.MaxDepth = maxDepth
+	h.MaxInitLen = maxPreallocate
+	// JSON tags describe the HTTP API; a field hidden there must still be stored.
+	h.TypeInfos = msgpack.NewTypeInfos([]string{"codec"})
+	return h
+}
+
+type encoder struct {
+	enc *msgpack.Encoder
+	buf []byte
+}
+
+var (
+	encoders = sync.Pool{New: func() any { return &encoder{enc: msgpack.NewEncoderBytes(new([]byte), handle)} }}
+	decoders = sync.Pool{New: func() any { return msgpack.NewDecoderBytes([]byte{}, handle) }}
+)
+
+// Append encodes v after prefix, into a new slice.
+func Append[T any](prefix []byte, v *T) ([]byte, error) {
+	e := encoders.Get().(*encoder)
+	e.buf = e.buf[:0]
+	e.enc.ResetBytes(&e.buf)
+	if err := e.enc.Encode(v); err != nil {
+		return nil, fmt.Errorf("encoding %T: %w", v, err)
+	}
+	out := bytes.Join([][]byte{prefix, e.buf}, nil)
+	if cap(e.buf) <= maxPooledBytes {
+		encoders.Put(e)
+	}
+	return out, nil
+}
+
+// Encode returns the encoding of v.
+func Encode[T any](v *T) ([]byte, error) { return Append(nil, v) }
+
+// Decode reads data into v. The result shares no memory with data.
+func Decode[T any](data []byte, v *T) error {
+	if len(data) == 0 {
+		return fmt.Errorf("decoding %T: %w", v, io.ErrUnexpectedEOF)
+	}
+	d := decoders.Get().(*msgpack.Decoder)
+	d.ResetBytes(data)
+	if err := d.Decode(v); err != nil {
+		return fmt.Errorf("decoding %T: %w", v, err)
+	}
+	d.ResetBytes([]byte{})
+	decoders.Put(d)
+	return nil
+}
