@@ -1,0 +1,130 @@
+// Package dispatch is the request pipeline. Forwarding, riding out elections, access checks and
+// blocking are written here once, so that a handler holds only its own logic.
+package dispatch
+
+import (
+	"context"
+	"time"
+
+	"example.com/muster/internal/acl"
+	"example.com/muster/internal/rpc"
+	"example.com/muster/server/internal/db"
+	"example.com/muster/server/state"
+)
+
+// Cluster is what the pipeline needs to know about raft and the other servers.
+type Cluster interface {
+	state.Log
+	// Leading reports whether this server leads and has applied all earlier terms' entries.
+	Leading() bool
+	// Changed is closed at the next change of leader, or of Leading.
+	Changed() <-chan struct{}
+	// Confirm checks that no other leader can have acknowledged a write. Unless strict, a recent check will do.
+	Confirm(ctx context.Context, strict bool) error
+	// Contact returns how long ago the leader was heard from, and whether one is known.
+	Contact() (ago time.Duration, known bool)
+	// ToLeader and ToDatacenter send req on, once.
+	ToLeader(ctx context.Context, req *rpc.Request) (*rpc.Response, error)
+	ToDatacenter(ctx context.Context, req *rpc.Request) (*rpc.Response, error)
+}
+
+// Authorize resolves a token against one version of the state. What it reads is watched like the
+// result itself, so a change to the token wakes blocked reads and drops kept results.
+type Authorize func(v *db.View, token string) (acl.Authorizer, error)
+
+// Options configure a Dispatcher. Zero durations take Consul's defaults.
+type Options struct {
+	Datacenter string
+	Store      *state.Store
+	Cluster    Cluster
+	// Authorize is nil while ACLs are off.
+	Authorize Authorize
+	// Hold is how long a call waits for a leader.
+	Hold time.Duration
+	// DefaultWait and MaxWait bound blocking reads.
+	DefaultWait time.Duration
+	MaxWait     time.Duration
+}
+
+// Dispatcher routes calls to handlers. Register them all before the first Call.
+type Dispatcher struct {
+	opts    Options
+	routes  map[string]*route
+	results *resultCache
+}
+
+// New returns a Dispatcher with no handlers.
+func New(opts Options) *Dispatcher {
+	if opts.Authorize == nil {
+		opts.Authorize = func(*db.View, string) (acl.Authorizer, error) { return acl.Fixed(true), nil }
+	}
+	if opts.Hold == 0 {
+		opts.Hold = 7 * time.Second
+	}
+	if opts.DefaultWait == 0 {
+		opts.DefaultWait = 5 * time.Minute
+	}
+	if opts.MaxWait == 0 {
+		opts.MaxWait = 10 * time.Minute
+	}
+	return &Dispatcher{opts: opts, routes: map[string]*route{}, results: newResultCache()}
+}
+
+// Call runs req here, or wherever it belongs.
+func (d *Dispatcher) Call(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+	r := d.routes[req.Method]
+	switch {
+	case r == nil:
+		return nil, rpc.Errorf(rpc.Unsupported, "this server does not know the call %.64q; upgrade the servers before the clients", req.Method)
+	case req.From.Unverified && !r.Unverified:
+		return nil, rpc.Errorf(rpc.Denied, "Permission denied: %s needs a client certificate", req.Method)
+	case r.Kind == KindPeer && req.From.Addr.IsValid() && !req.From.Server:
+		return nil, rpc.Errorf(rpc.Denied, "Permission denied: only servers may call %s", req.Method)
+	case r.Kind == KindPeer || r.Kind == KindDirect:
+		return r.serve(ctx, req)
+	case req.Write != (r.Kind == KindWrite):
+		return nil, rpc.Errorf(rpc.Invalid, "%s was sent as the wrong kind of call", req.Method)
+	case req.Datacenter != "" && req.Datacenter != d.opts.Datacenter:
+		return d.opts.Cluster.ToDatacenter(ctx, req)
+	case req.Forwarded:
+		return d.attempt(ctx, r, req)
+	}
+	if req.MinIndex > 0 {
+		bounded := *req
+		bounded.MaxWait = d.waitFor(req)
+		req = &bounded
+	}
+	return rpc.Hold(ctx, req, d.opts.Hold, d.opts.Cluster.Changed, func(req *rpc.Request) (*rpc.Response, error) {
+		return d.attempt(ctx, r, req)
+	})
+}
+
+func (d *Dispatcher) attempt(ctx context.Context, r *route, req *rpc.Request) (*rpc.Response, error) {
+	switch {
+	case d.opts.Cluster.Leading() || d.freshEnough(req):
+		return r.serve(ctx, req)
+	case req.Forwarded:
+		return nil, rpc.ErrNoLeader
+	}
+	forwarded := *req
+	forwarded.Forwarded = true
+	return d.opts.Cluster.ToLeader(ctx, &forwarded)
+}
+
+// freshEnough reports whether a follower may answer req itself.
+func (d *Dispatcher) freshEnough(req *rpc.Request) bool {
+	if req.Write || req.Consistency != rpc.Stale {
+		return false
+	}
+	ago, _ := d.opts.Cluster.Contact()
+	// A server that has applied nothing would answer "no such thing" to every question.
+	return (req.MaxStale == 0 || ago <= req.MaxStale) && d.opts.Store.View().Index() > 0
+}
+
+// confirm makes sure that the state is as fresh as req asks.
+func (d *Dispatcher) confirm(ctx context.Context, req *rpc.Request) error {
+	if req.Consistency == rpc.Stale {
+		return nil
+	}
+	return d.opts.Cluster.Confirm(ctx, req.Consistency == rpc.Consistent)
+}

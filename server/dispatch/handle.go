@@ -1,0 +1,173 @@
+package dispatch
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"example.com/muster/internal/acl"
+	"example.com/muster/internal/codec"
+	"example.com/muster/internal/rpc"
+	"example.com/muster/server/internal/db"
+	"example.com/muster/server/state"
+)
+
+// Context is what rules and handlers know of a call.
+type Context struct {
+	// View is the state when the call began.
+	View  *db.View
+	Authz acl.Authorizer
+	// Options are the caller's. A Read handler may depend only on the token among them.
+	Options rpc.Options
+	// Log takes commands. It is set only for Write handlers.
+	Log state.Log
+
+	filtered bool
+}
+
+// Sees reports whether the caller may see an item of a list, and notes it in the response if not.
+func (c *Context) Sees(needs ...acl.Need) bool {
+	for _, n := range needs {
+		if !c.Authz.Allows(n) {
+			c.filtered = true
+			return false
+		}
+	}
+	return true
+}
+
+// Kind says where and how a call runs.
+type Kind uint8
+
+// The kinds of call, one for each way to register a handler.
+const (
+	KindRead Kind = iota
+	KindLive
+	KindWrite
+	KindDirect
+	KindPeer
+)
+
+// Method describes a registered call, for audits.
+type Method struct {
+	Name string
+	Kind Kind
+	// Open says why the call needs no token. It is empty for most.
+	Open       string
+	Unverified bool
+}
+
+type route struct {
+	Method
+	serve func(ctx context.Context, req *rpc.Request) (*rpc.Response, error)
+}
+
+// Methods lists the registered calls by name.
+func (d *Dispatcher) Methods() []Method {
+	var out []Method
+	for r := range maps.Values(d.routes) {
+		out = append(out, r.Method)
+	}
+	slices.SortFunc(out, func(a, b Method) int { return strings.Compare(a.Name, b.Name) })
+	return out
+}
+
+func register[Q any](d *Dispatcher, name string, kind Kind, rule Rule[Q], serve rpc.CallerFunc) {
+	if d.routes[name] != nil || (rule.check == nil && rule.open == "") {
+		panic("dispatch: " + name + " is registered twice, or without a rule")
+	}
+	d.routes[name] = &route{Method{name, kind, rule.open, rule.unverified}, serve}
+}
+
+// Read registers a read that is a pure function of the state, the request and the token. It returns
+// the result and its index. Results are shared between equal calls, and callers can block on them.
+func Read[Q, R any](d *Dispatcher, m rpc.Read[Q, R], rule Rule[Q], handle func(c *Context, q Q) (R, uint64, error)) {
+	compute := func(v *db.View, req *rpc.Request) (result, error) {
+		c, q, err := admit(d, v, req, rule)
+		if err != nil {
+			return result{}, err
+		}
+		r, index, err := handle(c, q)
+		if err != nil {
+			return result{}, err
+		}
+		body, err := codec.Encode(&r)
+		// Index 0 would make a client's next blocking read return at once, for ever.
+		meta := rpc.Meta{Index: max(index, 1), Filtered: c.filtered, Digest: rpc.DigestOf(body)}
+		return result{meta: meta, body: body, expires: c.Authz.Identity().Expires}, err
+	}
+	register(d, string(m), KindRead, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+		return d.read(ctx, req, compute)
+	})
+}
+
+// Live registers a read that depends on more than the state. It runs afresh each time and never blocks.
+func Live[Q, R any](d *Dispatcher, m rpc.Read[Q, R], rule Rule[Q], handle func(ctx context.Context, c *Context, q Q) (R, error)) {
+	register(d, string(m), KindLive, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+		if err := d.confirm(ctx, req); err != nil {
+			return nil, err
+		}
+		return run(ctx, d, req, rule, nil, handle)
+	})
+}
+
+// Write registers a call that runs on the leader and may append commands to Context.Log.
+func Write[Q, R any](d *Dispatcher, m rpc.Write[Q, R], rule Rule[Q], handle func(ctx context.Context, c *Context, q Q) (R, error)) {
+	register(d, string(m), KindWrite, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+		return run(ctx, d, req, rule, d.opts.Cluster, handle)
+	})
+}
+
+// Direct registers a call that any agent may make to this very server.
+func Direct[Q, R any](d *Dispatcher, m rpc.Direct[Q, R], rule Rule[Q], handle func(ctx context.Context, from rpc.Origin, q Q) (R, error)) {
+	direct(d, m, KindDirect, rule, handle)
+}
+
+// Peer registers a call that only other servers may make to this very server.
+func Peer[Q, R any](d *Dispatcher, m rpc.Direct[Q, R], handle func(ctx context.Context, from rpc.Origin, q Q) (R, error)) {
+	direct(d, m, KindPeer, Open[Q]("the caller is a server"), handle)
+}
+
+func direct[Q, R any](d *Dispatcher, m rpc.Direct[Q, R], kind Kind, rule Rule[Q], handle func(context.Context, rpc.Origin, Q) (R, error)) {
+	register(d, string(m), kind, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+		return run(ctx, d, req, rule, nil, func(ctx context.Context, _ *Context, q Q) (R, error) {
+			return handle(ctx, req.From, q)
+		})
+	})
+}
+
+func run[Q, R any](ctx context.Context, d *Dispatcher, req *rpc.Request, rule Rule[Q], log state.Log, handle func(context.Context, *Context, Q) (R, error)) (*rpc.Response, error) {
+	c, q, err := admit(d, d.opts.Store.View().Untracked(), req, rule)
+	if err != nil {
+		return nil, err
+	}
+	c.Log = log
+	r, err := handle(ctx, c, q)
+	if err != nil {
+		return nil, err
+	}
+	resp := &rpc.Response{Meta: rpc.Meta{Index: max(c.View.Index(), 1), Filtered: c.filtered}}
+	if log == nil {
+		resp.LastContact, resp.KnownLeader = d.opts.Cluster.Contact()
+	}
+	resp.Body, err = codec.Encode(&r)
+	return resp, err
+}
+
+// admit decodes the request and applies its rule.
+func admit[Q any](d *Dispatcher, v *db.View, req *rpc.Request, rule Rule[Q]) (*Context, Q, error) {
+	var q Q
+	if err := codec.Decode(req.Body, &q); err != nil {
+		return nil, q, rpc.Errorf(rpc.Invalid, "the body of %s is malformed", req.Method)
+	}
+	c := &Context{View: v, Authz: acl.Fixed(false), Options: req.Options}
+	if rule.check == nil {
+		return c, q, nil
+	}
+	var err error
+	if c.Authz, err = d.opts.Authorize(v, req.Token); err != nil {
+		return nil, q, err
+	}
+	return c, q, rule.check(c, q)
+}

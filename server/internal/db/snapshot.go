@@ -1,0 +1,158 @@
+package db
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+)
+
+// A dump is the magic text, then uvarints for the format, the raft index and the number of tables.
+// Each table is its name, its row count and its rows; names and rows are preceded by their length.
+const (
+	magic = "MUSTER\x00"
+	// Format is the version of the dump layout and of the rows in it.
+	Format = 1
+
+	maxRecord = 256 << 20
+)
+
+// TableInfo summarises one table of a dump.
+type TableInfo struct {
+	Name  string
+	Rows  uint64
+	Bytes uint64
+}
+
+// Dump writes every row of the view.
+func (v *View) Dump(w io.Writer) error {
+	out := bufio.NewWriterSize(w, 64<<10)
+	// A bufio.Writer keeps its first error, so checking the rows and the final flush is enough.
+	number := func(n uint64) { _, _ = out.Write(binary.AppendUvarint(out.AvailableBuffer(), n)) }
+	record := func(b []byte) error {
+		number(uint64(len(b)))
+		_, err := out.Write(b)
+		return err
+	}
+	_, _ = out.WriteString(magic)
+	number(Format)
+	number(v.version.index)
+	number(uint64(len(v.db.tables)))
+	for _, t := range v.db.tables {
+		id := t.trees()[0]
+		rows := v.version.trees[v.db.slot(id)]
+		err := record([]byte(id.name))
+		number(uint64(rows.Len()))
+		rows.Ascend(func(it item) bool {
+			var data []byte
+			if data, err = t.encode(it.row); err == nil {
+				err = record(data)
+			}
+			return err == nil
+		})
+		if err != nil {
+			return fmt.Errorf("writing table %s: %w", id.name, err)
+		}
+	}
+	return out.Flush()
+}
+
+// Restore replaces all tables with a dump and fires every watch. A bad dump changes nothing.
+// Like a Tx, it must not run beside another writer.
+func (d *DB) Restore(r io.Reader) error {
+	fresh := New(d.tables...)
+	tx := fresh.Begin()
+	index, _, err := readDump(r, func(table string) (func([]byte) error, error) {
+		i := slices.IndexFunc(d.tables, func(t AnyTable) bool { return t.trees()[0].name == table })
+		if i < 0 {
+			return nil, fmt.Errorf("the snapshot has a table %q that this release does not know; use the release that wrote it, or a later one", table)
+		}
+		return func(row []byte) error {
+			tx.changes, tx.undo = tx.changes[:0], tx.undo[:0]
+			return d.tables[i].load(tx, row)
+		}, nil
+	})
+	if err != nil {
+		return err
+	}
+	d.draft = fresh.draft
+	trees := make([]*tree, len(d.draft))
+	for i, t := range d.draft {
+		trees[i] = t.Clone()
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.fireAll()
+	d.publish(trees, index, &changeLink{everything: true})
+	return nil
+}
+
+// Inspect reads a dump through without keeping its rows.
+func Inspect(r io.Reader) (index uint64, tables []TableInfo, err error) {
+	return readDump(r, func(string) (func([]byte) error, error) {
+		return func([]byte) error { return nil }, nil
+	})
+}
+
+func readDump(r io.Reader, open func(table string) (func(row []byte) error, error)) (uint64, []TableInfo, error) {
+	in := dumpReader{r: bufio.NewReaderSize(r, 64<<10)}
+	if head, _ := in.r.Peek(len(magic)); string(head) != magic {
+		return 0, nil, errors.New("not a Muster snapshot; to bring data from Consul, use kv export and kv import")
+	}
+	_, _ = in.r.Discard(len(magic))
+	if format := in.number(); in.err == nil && format != Format {
+		return 0, nil, fmt.Errorf("the snapshot has format %d and this release reads format %d; use a later release", format, Format)
+	}
+	index := in.number()
+	var infos []TableInfo
+	for n := in.number(); n > 0 && in.err == nil; n-- {
+		info := TableInfo{Name: string(in.record())}
+		if info.Rows = in.number(); in.err != nil || info.Rows == 0 {
+			continue
+		}
+		load, err := open(info.Name)
+		if err != nil {
+			return 0, nil, err
+		}
+		for i := uint64(0); i < info.Rows && in.err == nil; i++ {
+			if row := in.record(); in.err == nil {
+				info.Bytes += uint64(len(row))
+				in.err = load(row)
+			}
+		}
+		infos = append(infos, info)
+	}
+	if in.err != nil {
+		return 0, nil, fmt.Errorf("the snapshot is damaged: %w", in.err)
+	}
+	return index, infos, nil
+}
+
+// dumpReader keeps its first error, after which it reads nothing.
+type dumpReader struct {
+	r   *bufio.Reader
+	buf []byte
+	err error
+}
+
+func (in *dumpReader) number() (n uint64) {
+	if in.err == nil {
+		n, in.err = binary.ReadUvarint(in.r)
+	}
+	return n
+}
+
+func (in *dumpReader) record() []byte {
+	n := in.number()
+	if in.err == nil && n > maxRecord {
+		in.err = fmt.Errorf("a record claims %d bytes", n)
+	}
+	if in.err != nil {
+		return nil
+	}
+	in.buf = slices.Grow(in.buf[:0], int(n))[:n]
+	_, in.err = io.ReadFull(in.r, in.buf)
+	return in.buf
+}

@@ -1,0 +1,61 @@
+package state
+
+import (
+	"context"
+	"fmt"
+
+	"example.com/muster/internal/codec"
+	"example.com/muster/server/internal/db"
+)
+
+// Log replicates an entry and returns what applying it gave.
+type Log interface {
+	Append(ctx context.Context, entry []byte) (Outcome, error)
+}
+
+// Outcome is the result of applying one entry. Command.Run gives it back its type.
+type Outcome struct {
+	value any
+	err   error
+}
+
+// Command is a change to the state. In the raft log it is its code followed by its encoded argument,
+// so a code keeps its meaning for ever, and apply must give the same result on every server.
+type Command[Q, R any] struct {
+	code byte
+	// apply's writes are undone if it returns an error.
+	apply func(tx *db.Tx, q Q) (R, error)
+}
+
+// Run replicates the command and waits for its result.
+func (c Command[Q, R]) Run(ctx context.Context, log Log, q Q) (R, error) {
+	var zero R
+	entry, err := codec.Append([]byte{c.code}, &q)
+	if err != nil {
+		return zero, err
+	}
+	out, err := log.Append(ctx, entry)
+	if err != nil {
+		return zero, err
+	}
+	if out.err != nil {
+		return zero, out.err
+	}
+	return out.value.(R), nil
+}
+
+type anyCommand interface {
+	id() byte
+	execute(tx *db.Tx, body []byte) Outcome
+}
+
+func (c Command[Q, R]) id() byte { return c.code }
+
+func (c Command[Q, R]) execute(tx *db.Tx, body []byte) Outcome {
+	var q Q
+	if err := codec.Decode(body, &q); err != nil {
+		return Outcome{err: fmt.Errorf("raft entry %d: %w", tx.Index(), err)}
+	}
+	r, err := c.apply(tx, q)
+	return Outcome{value: r, err: err}
+}

@@ -1,0 +1,97 @@
+// Package state is the replicated state: its tables, the commands that change them, and snapshots.
+// It reads no clock and draws no random numbers, so every server computes the same thing.
+package state
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"example.com/muster/server/internal/db"
+)
+
+// domain is one subject's share of the schema.
+type domain struct {
+	tables   []db.AnyTable
+	commands []anyCommand
+}
+
+// Store is the state machine that raft drives.
+type Store struct {
+	db       *db.DB
+	commands map[byte]anyCommand
+}
+
+var _ raft.BatchingFSM = (*Store)(nil)
+
+// New returns an empty store.
+func New() *Store {
+	s := &Store{commands: map[byte]anyCommand{}}
+	var tables []db.AnyTable
+	for _, d := range []domain{kvDomain(), catalogDomain(), aclDomain(), operatorDomain()} {
+		tables = append(tables, d.tables...)
+		for _, c := range d.commands {
+			if s.commands[c.id()] != nil {
+				panic(fmt.Sprintf("state: two commands have code %d", c.id()))
+			}
+			s.commands[c.id()] = c
+		}
+	}
+	s.db = db.New(tables...)
+	return s
+}
+
+// View returns the newest version of the state.
+func (s *Store) View() *db.View { return s.db.View() }
+
+// Apply applies one entry and returns its Outcome.
+func (s *Store) Apply(entry *raft.Log) any { return s.ApplyBatch([]*raft.Log{entry})[0] }
+
+// ApplyBatch applies entries, publishes them together and returns an Outcome for each command.
+func (s *Store) ApplyBatch(entries []*raft.Log) []any {
+	outcomes := make([]any, len(entries))
+	tx := s.db.Begin()
+	for i, entry := range entries {
+		if entry.Type != raft.LogCommand || len(entry.Data) == 0 {
+			continue
+		}
+		command := s.commands[entry.Data[0]]
+		if command == nil {
+			// Skipping it would leave this server's state silently different from the others'.
+			panic(fmt.Sprintf("raft entry %d has command %d, which a later release wrote; upgrade this server", entry.Index, entry.Data[0]))
+		}
+		var out Outcome
+		// The leader's copy of the time has a monotonic reading that the followers' copies lack.
+		now := time.Unix(0, entry.AppendedAt.UnixNano()).UTC()
+		_ = tx.Step(entry.Index, now, func() error {
+			out = command.execute(tx, entry.Data[1:])
+			return out.err
+		})
+		outcomes[i] = out
+	}
+	tx.Commit()
+	return outcomes
+}
+
+// Snapshot captures the present version without blocking later writes.
+func (s *Store) Snapshot() (raft.FSMSnapshot, error) { return snapshot{s.View()}, nil }
+
+// Restore replaces the state with a snapshot. A damaged one changes nothing.
+func (s *Store) Restore(r io.ReadCloser) error {
+	defer r.Close()
+	return s.db.Restore(r)
+}
+
+type snapshot struct{ view *db.View }
+
+func (s snapshot) Persist(sink raft.SnapshotSink) error {
+	if err := s.view.Dump(sink); err != nil {
+		_ = sink.Cancel()
+		return err
+	}
+	return sink.Close()
+}
+
+func (snapshot) Release() {}
