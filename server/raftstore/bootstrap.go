@@ -1,0 +1,55 @@
+package raftstore
+
+import (
+	"fmt"
+
+	"github.com/hashicorp/raft"
+
+	"example.com/muster/server/formation"
+)
+
+// termKey is where raft keeps its current term.
+const termKey = "CurrentTerm"
+
+// Voters turns a committed plan into Bootstrap's argument. Every founder must
+// write the same first entry, so each address label is the server's ID.
+func Voters(plan formation.Plan) []raft.Server {
+	var servers []raft.Server
+	for _, m := range plan.Members {
+		servers = append(servers, raft.Server{Suffrage: raft.Voter, ID: raft.ServerID(m.ID), Address: raft.ServerAddress(m.ID)})
+	}
+	return servers
+}
+
+// Bootstrap writes a new cluster's first configuration. Call it before
+// raft.NewRaft. It does nothing if servers is empty or raft has a log or a
+// snapshot, so it may run at every start.
+//
+// raft.BootstrapCluster saves the term and then the entry, and after a crash
+// between the two it refuses to run again. Here a term alone counts for nothing.
+func (s *Store) Bootstrap(servers []raft.Server) error {
+	scratch := raft.NewInmemStore()
+	started, err := raft.HasExistingState(s.Log, scratch, s.Snapshots)
+	if err != nil || started || len(servers) == 0 {
+		return err
+	}
+	var entry raft.Log
+	err = raft.BootstrapCluster(s.offlineConfig(), scratch, scratch, s.Snapshots, nil, raft.Configuration{Servers: servers})
+	if err == nil {
+		err = scratch.GetLog(1, &entry)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot bootstrap raft: %w", err)
+	}
+	term, err := s.Stable.GetUint64([]byte(termKey))
+	if err == nil && term < entry.Term {
+		err = s.Stable.SetUint64([]byte(termKey), entry.Term)
+	}
+	if err == nil {
+		err = s.Log.StoreLog(&entry)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot save raft's first configuration: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,74 @@
+//go:build unix
+
+package raftstore
+
+import (
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	wal "github.com/hashicorp/raft-wal"
+
+	"example.com/muster/internal/datadir"
+)
+
+const (
+	logBackend = "wal"
+	// segmentSize is when a segment is closed, and so the grain of compaction.
+	segmentSize = 16 << 20
+)
+
+// walLog is raft-wal over this package's segment files and segment list.
+//
+// The library's own (v0.4.0) stay broken after one failed write, refuse all
+// writes after a crash during rotation, cannot read a segment after a restart
+// once its tail was truncated, and take damage for the end of the log.
+type walLog struct {
+	*wal.WAL
+	files *walFiles
+	mu    sync.Mutex // one writer at a time
+}
+
+func openLog(dir *datadir.Dir, mode access, logger hclog.Logger) (closableLog, error) {
+	return openWAL(dir, mode, segmentSize, logger)
+}
+
+func openWAL(dir *datadir.Dir, mode access, segmentSize int, logger hclog.Logger) (closableLog, error) {
+	files := &walFiles{dir: dir, mode: mode, open: map[uint64]*segment{}}
+	w, err := wal.Open(dir.Join(walName), wal.WithMetaStore(files), wal.WithSegmentFiler(files),
+		wal.WithSegmentSize(segmentSize), wal.WithLogger(logger.Named("wal")))
+	if err != nil {
+		_ = files.Close()
+		return nil, err
+	}
+	return &walLog{WAL: w, files: files}, nil
+}
+
+func (l *walLog) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.Log{entry}) }
+
+func (l *walLog) StoreLogs(entries []*raft.Log) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.files.settle(); err != nil {
+		return err
+	}
+	// The library rotates in the background, and a truncation or Close that
+	// overtook the rotation would corrupt the list or hang.
+	defer l.files.rotating.Wait()
+	return l.WAL.StoreLogs(entries)
+}
+
+func (l *walLog) DeleteRange(from, to uint64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.WAL.DeleteRange(from, to)
+}
+
+func (l *walLog) Close() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.WAL.Close(); err != nil {
+		return err
+	}
+	return l.files.Close()
+}
