@@ -36,10 +36,13 @@ type Spec struct {
 	New func(Args) (Provider, error)
 	// Timeout is the default for timeout=. Zero means DefaultTimeout.
 	Timeout time.Duration
+	// Local marks a provider that join strings arriving through the HTTP API may not use at all.
+	Local bool
 }
 
 // Key is one key of a join string. The keys port and timeout belong to every provider.
 type Key struct {
+	// Name ending in a colon, such as "tag:", declares a family of keys: tag:Env=prod tag:App=db.
 	Name     string
 	Required bool
 	// Secret values are redacted everywhere, and may also be given as NAME_file=PATH or NAME_env=VARIABLE.
@@ -57,6 +60,15 @@ type Key struct {
 
 // DefaultTimeout bounds one look-up unless the provider or the join string says otherwise.
 const DefaultTimeout = 10 * time.Second
+
+type gossipPortKey struct{}
+
+// GossipPort returns the port that an address without one will get in the look-up that ctx belongs
+// to. A provider needs it only to translate that port, as from a container's to its host's.
+func GossipPort(ctx context.Context) uint16 {
+	port, _ := ctx.Value(gossipPortKey{}).(uint16)
+	return port
+}
 
 // Error is a look-up failure whose cause is known. Any other error counts as ReasonSourceFailed.
 type Error struct {
