@@ -23,6 +23,7 @@ type Args struct {
 	values  map[string]string
 	timeout time.Duration
 	secrets *scrubber
+	warn    func(string)
 }
 
 // Get returns a key's value, or else that of its Key.Env variable. Use Secret for secret keys.
@@ -91,6 +92,9 @@ func (a Args) Secret(name string) (string, error) {
 
 // Hide keeps a secret that the provider obtained itself, such as an access token, out of all output.
 func (a Args) Hide(secret string) { a.secrets.add(secret) }
+
+// Warn reports something odd that Spec.New accepts. It may be called only from there.
+func (a Args) Warn(text string) { a.warn(text) }
 
 func readSecret(path string) (string, error) {
 	text, err := textenc.ReadFile(path, maxSecretBytes)

@@ -52,6 +52,7 @@ func (s *Source) initSpec(spec Spec, pairs []keyValue, remote bool) error {
 		return err
 	}
 	args.timeout = s.timeout
+	args.warn = func(text string) { s.warnings = append(s.warnings, text) }
 	var err error
 	if s.provider, err = spec.New(args); err != nil {
 		return errors.New(s.secrets.cleaner()(err.Error(), maxMessageBytes))
