@@ -3,6 +3,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,11 +11,13 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/rpc"
+	"example.com/muster/internal/telemetry"
 )
 
 // Options configure a Handler. Only RPC is required.
@@ -28,6 +31,11 @@ type Options struct {
 	// MaxBody and MaxJSONDepth bound what Call.Decode accepts.
 	MaxBody      int64
 	MaxJSONDepth int
+	// DefaultWait and MaxWait bound blocking reads. Zero takes Consul's default.
+	DefaultWait time.Duration
+	MaxWait     time.Duration
+	// Metrics, if set, counts and times the requests.
+	Metrics *telemetry.Registry
 }
 
 // Handler serves a set of routes.
@@ -35,6 +43,7 @@ type Handler struct {
 	opts   Options
 	router *router
 	reads  *reader
+	meter  meter
 }
 
 // New returns a Handler for the routes.
@@ -54,13 +63,16 @@ func New(opts Options, routes []Route) *Handler {
 	if opts.MaxJSONDepth == 0 {
 		opts.MaxJSONDepth = 32
 	}
-	return &Handler{opts: opts, router: newRouter(routes), reads: newReader(opts.RPC)}
+	opts.DefaultWait = cmp.Or(opts.DefaultWait, 5*time.Minute)
+	opts.MaxWait = cmp.Or(opts.MaxWait, 10*time.Minute)
+	return &Handler{opts: opts, router: newRouter(routes), reads: newReader(opts.RPC), meter: newMeter(opts.Metrics)}
 }
 
 // Close stops the background work of cached reads.
 func (h *Handler) Close() { h.reads.close() }
 
-func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (h *Handler) ServeHTTP(out http.ResponseWriter, r *http.Request) {
+	w, began := &statusWriter{ResponseWriter: out}, time.Now()
 	routes, rest := h.router.match(r.URL.Path)
 	route := find(routes, r.Method)
 	var err error
@@ -78,6 +90,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		h.fail(w, r, route, err)
 	}
+	h.meter.record(r, route, w.status, err, began)
 }
 
 func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route *Route, rest string) error {

@@ -1,0 +1,139 @@
+package readcache
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"example.com/muster/internal/rpc"
+)
+
+const (
+	// sharedMaxWait is how long one shared RPC blocks. It is repeated for as long as anyone waits.
+	sharedMaxWait = 10 * time.Minute
+	// leastRound keeps a loop of blocking reads from spinning when a server answers at once with nothing new.
+	leastRound = 20 * time.Millisecond
+	// maxDoubts is how often a watcher waits again after a wake-up that its own read did not bear out.
+	maxDoubts = 3
+)
+
+// waitKey names the watchers that wait for one result to stop being true.
+type waitKey struct {
+	Key
+	consistency rpc.Consistency
+	maxStale    time.Duration
+	digest      rpc.Digest
+}
+
+// sharedWait is one blocked RPC. Its result, meta and err are set before done is closed.
+type sharedWait[V any] struct {
+	done   chan struct{}
+	result *result[V]
+	meta   rpc.Meta
+	err    error
+
+	cancel   context.CancelFunc
+	watchers int
+}
+
+// jittered keeps watchers that started together from all timing out together.
+func jittered(wait time.Duration) time.Duration { return wait + rand.N(max(wait, 0)/16+1) }
+
+// block waits until the result differs from the one that seen describes, or the deadline passes.
+func (c *Cache[V]) block(ctx context.Context, key Key, req rpc.Request, seen rpc.Meta, deadline time.Time, render Render[V]) (*result[V], rpc.Meta, error) {
+	timeout := time.NewTimer(time.Until(deadline))
+	defer timeout.Stop()
+	wk := waitKey{key, req.Consistency, req.MaxStale, seen.Digest}
+	for doubts := 0; ; doubts++ {
+		w := c.join(wk, req, seen.Index, render)
+		select {
+		case <-w.done:
+		case <-timeout.C:
+			c.leave(wk, w)
+			return c.fetch(ctx, key, req)
+		case <-ctx.Done():
+			c.leave(wk, w)
+			return nil, rpc.Meta{}, context.Cause(ctx)
+		}
+		if w.meta.Index > seen.Index || (w.err != nil && !rpc.Is(w.err, rpc.Denied)) {
+			return w.result, w.meta, w.err
+		}
+		// A restore and a change of token look like this, but so does an answer that was
+		// already on its way when this watcher made its own read. Only another read can tell.
+		r, meta, err := c.fetch(ctx, key, req)
+		if err != nil || meta.Digest != seen.Digest || meta.Index < seen.Index || doubts == maxDoubts {
+			return r, meta, err
+		}
+		seen = meta
+	}
+}
+
+func (c *Cache[V]) join(key waitKey, req rpc.Request, index uint64, render Render[V]) *sharedWait[V] {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	w := c.waits[key]
+	if w == nil {
+		ctx, cancel := context.WithCancel(context.Background())
+		w = &sharedWait[V]{done: make(chan struct{}), cancel: cancel}
+		c.waits[key] = w
+		req.MinIndex, req.MaxWait, req.Have = index, sharedMaxWait, key.digest
+		go c.serve(ctx, key, w, req, render)
+	}
+	w.watchers++
+	return w
+}
+
+// leave is for watchers that give up. Those that are released need no lock.
+func (c *Cache[V]) leave(key waitKey, w *sharedWait[V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if w.watchers--; w.watchers == 0 {
+		c.retire(key, w)
+	}
+}
+
+func (c *Cache[V]) retire(key waitKey, w *sharedWait[V]) {
+	w.cancel()
+	if c.waits[key] == w {
+		delete(c.waits, key)
+	}
+}
+
+func (c *Cache[V]) serve(ctx context.Context, key waitKey, w *sharedWait[V], req rpc.Request, render Render[V]) {
+	defer close(w.done)
+	resp, err := c.nextChange(ctx, req)
+	c.mu.Lock()
+	c.retire(key, w)
+	c.mu.Unlock()
+	// With a lowered index and the same body, meta stays zero and the watchers read for themselves.
+	if w.err = err; err == nil && !resp.Unchanged {
+		w.result, w.meta = c.keep(key.Key, resp), resp.Meta
+		c.render(w.result, render)
+	}
+}
+
+// nextChange repeats a blocking read until its body changes or its index goes back.
+func (c *Cache[V]) nextChange(ctx context.Context, req rpc.Request) (*rpc.Response, error) {
+	for {
+		began, attempt := time.Now(), req
+		resp, err := c.rpc.Call(ctx, &attempt)
+		if err != nil || !resp.Unchanged || resp.Index < req.MinIndex {
+			return resp, err
+		}
+		req.MinIndex = resp.Index
+		if !pause(ctx, leastRound-time.Since(began)) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// pause waits for d, and reports whether ctx is still alive.
+func pause(ctx context.Context, d time.Duration) bool {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
