@@ -1,0 +1,70 @@
+package config
+
+const (
+	noMesh       = "Muster has no service mesh"
+	noEnterprise = "it belongs to Consul Enterprise"
+)
+
+// absentKeys returns the keys of Consul, through its current releases, that Muster lacks.
+func absentKeys() map[string]absence {
+	table := map[string]absence{
+		// Muster never checks for updates, so there is nothing to say.
+		"disable_update_check": {},
+	}
+	ignore := func(why string, keys ...string) {
+		for _, key := range keys {
+			table[key] = absence{why: why}
+		}
+	}
+	refuse := func(why, key string) { table[key] = absence{why: why, refuse: true} }
+
+	refuse("use auto_encrypt for certificates, and give the gossip key and tokens in the config", "auto_config")
+	refuse("Muster writes no audit log", "audit")
+	refuse("Muster has no Sentinel policies", "sentinel")
+	refuse("Muster has no admin partitions", "partition")
+	refuse("Muster has no network segments", "segment")
+	refuse("Muster has no network segments", "segments")
+	refuse("control access with the permissions of the socket's directory", "unix_sockets")
+	refuse("checks do not use the agent's certificate or CA", "enable_agent_tls_for_checks")
+	refuse("set acl.tokens.initial_management, which closes the bootstrap route", "acl.msp_disable_bootstrap")
+	refuse(noEnterprise, "acl.tokens.managed_service_provider")
+
+	ignore(noMesh, "connect", "config_entries", "peering", "xds", "locality", "primary_gateways", "primary_gateways_interval",
+		"enable_central_service_config", "enable_xds_load_balancing", "default_intention_policy",
+		"ports.proxy_min_port", "ports.proxy_max_port", "ports.sidecar_min_port", "ports.sidecar_max_port",
+		"ports.expose_min_port", "ports.expose_max_port")
+	ignore("Muster opens no gRPC port", "ports.grpc", "ports.grpc_tls", "addresses.grpc", "addresses.grpc_tls", "tls.grpc",
+		"limits.grpc_max_conns_per_client", "performance.grpc_keepalive_interval", "performance.grpc_keepalive_timeout")
+	ignore(noEnterprise, "license_path", "reporting", "read_replica", "non_voting_server", "dns_config.prefer_namespace",
+		"autopilot.redundancy_zone_tag", "autopilot.disable_upgrade_migration", "autopilot.upgrade_version_tag")
+	ignore("Muster has no link to HCP", "cloud")
+	ignore("Muster sends no usage data", "disable_anonymous_signature")
+	ignore("node IDs are always random", "disable_host_node_id")
+	ignore("Muster never runs commands sent by consul exec", "disable_remote_exec")
+	ignore("Muster has its own protocol versions", "protocol", "raft_protocol")
+	ignore("Muster chooses its own raft storage and options", "raft_boltdb", "raft_logstore", "raft_prevote_disabled")
+	ignore("log to standard output or to log_file", "enable_syslog", "syslog_facility")
+	ignore("reload with SIGHUP or the reload command", "auto_reload_config")
+	ignore("Go chooses the order of cipher suites", "tls_prefer_server_cipher_suites")
+	ignore("every ACL rule is always enforced", "acl_enforce_version_8", "acl.disabled_ttl")
+	ignore("use advertise_addr and advertise_addr_wan", "tagged_addresses",
+		"advertise_addr_ipv4", "advertise_addr_ipv6", "advertise_addr_wan_ipv4", "advertise_addr_wan_ipv6")
+	ignore("the built-in UI is served at /ui/ and has no settings", "ui_dir", "ui_content_path", "ui_config.dir",
+		"ui_config.content_path", "ui_config.metrics_provider", "ui_config.metrics_provider_files",
+		"ui_config.metrics_provider_options_json", "ui_config.metrics_proxy", "ui_config.dashboard_url_templates", "ui_config.hcp_enabled")
+	ignore("Muster has no such setting", "advertise_reconnect_timeout", "cache", "discard_check_output", "discovery_max_stale",
+		"disable_http_unprintable_char_filter", "disable_kv_key_validation", "experiments", "rpc", "server_rejoin_age_max",
+		"use_streaming_backend", "limits.rpc_client_timeout", "http_config.use_cache", "http_config.read_timeout",
+		"http_config.read_header_timeout", "http_config.write_timeout", "http_config.idle_timeout",
+		"dns_config.use_cache", "dns_config.cache_max_age", "dns_config.recursor_strategy")
+	for _, key := range []string{
+		"statsd_address", "statsite_address", "dogstatsd_addr", "dogstatsd_tags", "filter_default", "prefix_filter",
+		"disable_compat_1.9", "disable_per_tenancy_usage_metrics", "enable_host_metrics", "retry_failed_connection", "certificate",
+		"circonus_api_app", "circonus_api_token", "circonus_api_url", "circonus_broker_id", "circonus_broker_select_tag",
+		"circonus_check_display_name", "circonus_check_force_metric_activation", "circonus_check_id", "circonus_check_instance_id",
+		"circonus_check_search_tag", "circonus_check_tags", "circonus_submission_interval", "circonus_submission_url",
+	} {
+		ignore("all metrics are served, and only at /v1/agent/metrics", "telemetry."+key)
+	}
+	return table
+}
