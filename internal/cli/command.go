@@ -1,0 +1,192 @@
+// Package cli is the command line: the agent itself and every subcommand, a file each.
+package cli
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"example.com/muster/agent/retryjoin"
+	"example.com/muster/internal/suggest"
+)
+
+// Env is a command's surroundings.
+type Env struct {
+	Stdin  io.Reader
+	Stdout io.Writer
+	Stderr io.Writer
+	Getenv func(string) string
+	// Providers are the address sources linked into this binary.
+	Providers retryjoin.Registry
+}
+
+// action runs a command with the arguments left after its flags. ctx ends on an interrupt.
+type action func(ctx context.Context, env *Env, args []string) error
+
+// command is one verb. A name of several words, such as "kv put", makes a group.
+type command struct {
+	name string
+	// args is the usage after the options, such as "KEY [VALUE]".
+	args    string
+	summary string
+	// help adds detail and an example to -h.
+	help string
+	// setup declares the flags and returns what to do once they are parsed.
+	setup func(fs *flag.FlagSet) action
+}
+
+// exitStatus ends the program with this code and no further message.
+type exitStatus int
+
+func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+// usageError is a mistake in the arguments. The usage line is printed after it.
+type usageError string
+
+func (e usageError) Error() string { return string(e) }
+
+// wantArgs checks the number of arguments; most < 0 means no upper bound.
+func wantArgs(args []string, least, most int) error {
+	switch {
+	case len(args) < least:
+		return usageError("an argument is missing")
+	case most < 0 || len(args) <= most:
+		return nil
+	case slices.ContainsFunc(args[1:], func(a string) bool { return strings.HasPrefix(a, "-") }):
+		return usageError("too many arguments; options go before them")
+	}
+	return usageError("too many arguments")
+}
+
+// dispatch runs the command that args name and returns the exit code.
+func dispatch(ctx context.Context, env *Env, commands []command, args []string) int {
+	group := ""
+	for {
+		i := slices.IndexFunc(commands, func(c command) bool { return len(args) > 0 && c.name == group+args[0] })
+		below := len(args) > 0 && len(nextWords(commands, group+args[0]+" ")) > 0
+		switch {
+		case i >= 0 && (!below || len(args) == 1 || strings.HasPrefix(args[1], "-")):
+			return commands[i].run(ctx, env, args[1:])
+		case below:
+			group, args = group+args[0]+" ", args[1:]
+		case len(args) == 0:
+			listCommands(env.Stderr, commands, group)
+			return 1
+		case isHelp(args[0]):
+			listCommands(env.Stdout, commands, group)
+			return 0
+		default:
+			fmt.Fprintf(env.Stderr, "Error: unknown command %q", group+args[0])
+			if near, ok := suggest.Nearest(args[0], nextWords(commands, group)); ok {
+				fmt.Fprintf(env.Stderr, "; did you mean %q?", group+near)
+			}
+			fmt.Fprintf(env.Stderr, "\nRun 'agent %s-h' for the list.\n", group)
+			return 1
+		}
+	}
+}
+
+func isHelp(arg string) bool { return slices.Contains([]string{"-h", "-help", "--help", "help"}, arg) }
+
+// nextWords lists the words that may follow group.
+func nextWords(commands []command, group string) []string {
+	var words []string
+	for _, c := range commands {
+		if rest, ok := strings.CutPrefix(c.name, group); ok {
+			word, _, _ := strings.Cut(rest, " ")
+			words = append(words, word)
+		}
+	}
+	slices.Sort(words)
+	return slices.Compact(words)
+}
+
+func listCommands(w io.Writer, commands []command, group string) {
+	fmt.Fprintf(w, "Usage: agent %sCOMMAND [options] [arguments]\n\n", group)
+	table := newTable(w)
+	for _, word := range nextWords(commands, group) {
+		summary := strings.Join(nextWords(commands, group+word+" "), ", ")
+		if i := slices.IndexFunc(commands, func(c command) bool { return c.name == group+word }); i >= 0 {
+			summary = commands[i].summary
+		}
+		fmt.Fprintf(table, "  %s\t%s\n", word, summary)
+	}
+	_ = table.Flush()
+	fmt.Fprintf(w, "\nRun 'agent %sCOMMAND -h' for its options.\n", group)
+}
+
+// newTable aligns tab-separated columns as Consul's commands do. Flush it.
+func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 4, 2, ' ', 0) }
+
+func (c command) usage() string {
+	return strings.TrimSpace("Usage: agent " + c.name + " [options] " + c.args)
+}
+
+func (c command) run(ctx context.Context, env *Env, args []string) int {
+	fs := flag.NewFlagSet(c.name, flag.ContinueOnError)
+	fs.SetOutput(io.Discard)
+	act := c.setup(fs)
+	err := fs.Parse(args)
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+		c.printHelp(env.Stdout, fs)
+		return 0
+	case err != nil:
+		err = flagError(fs, err)
+	default:
+		err = act(ctx, env, fs.Args())
+	}
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	fmt.Fprintln(env.Stderr, "Error:", err)
+	if _, ok := errors.AsType[usageError](err); ok {
+		fmt.Fprintf(env.Stderr, "%s\nRun 'agent %s -h' for more.\n", c.usage(), c.name)
+	}
+	return 1
+}
+
+func (c command) printHelp(w io.Writer, fs *flag.FlagSet) {
+	fmt.Fprintf(w, "%s\n\n%s.\n", c.usage(), c.summary)
+	if c.help != "" {
+		fmt.Fprintf(w, "\n%s\n", strings.TrimSpace(c.help))
+	}
+	var options strings.Builder
+	fs.SetOutput(&options)
+	if fs.PrintDefaults(); options.Len() > 0 {
+		fmt.Fprintf(w, "\nOptions:\n%s", options.String())
+	}
+}
+
+func flagError(fs *flag.FlagSet, err error) error {
+	name, unknown := strings.CutPrefix(err.Error(), "flag provided but not defined: -")
+	if !unknown {
+		return usageError(err.Error())
+	}
+	var names []string
+	fs.VisitAll(func(f *flag.Flag) { names = append(names, f.Name) })
+	// A flag and its value that were quoted as one word would otherwise be echoed, secret included.
+	name, _, _ = strings.Cut(name, " ")
+	if near, ok := suggest.Nearest(name, names); ok {
+		return usageError(fmt.Sprintf("unknown option -%s; did you mean \"-%s\"?", name, near))
+	}
+	return usageError("unknown option -" + name)
+}
+
+// listFlag collects every use of a repeatable flag.
+type listFlag []string
+
+func (l *listFlag) String() string { return strings.Join(*l, ",") }
+
+func (l *listFlag) Set(v string) error {
+	*l = append(*l, v)
+	return nil
+}
