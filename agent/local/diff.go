@@ -1,0 +1,245 @@
+package local
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"example.com/muster/internal/model"
+)
+
+// maxChecksPerWrite keeps a request far below the size limit of an RPC.
+const maxChecksPerWrite = 64
+
+// write is one request to the catalog. Without register it removes key.
+type write struct {
+	key      key
+	token    string
+	register *model.RegisterRequest
+}
+
+// repeatedBy reports whether next would be refused for the same reason as w.
+func (w write) repeatedBy(next write) bool {
+	if w.token != next.token || (w.register == nil) != (next.register == nil) {
+		return false
+	}
+	return w.register == nil || w.register.Service == next.register.Service
+}
+
+// plan returns the writes that would bring the catalog in line, and when the
+// first output that it holds back is due. Additions come before removals, so
+// that a service whose checks are replaced is never without any.
+func (y *syncer) plan(tokens Tokens) (writes []write, nextOutput time.Time) {
+	s := y.state
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	if !y.nodeInSync() {
+		req := y.request()
+		req.SkipNodeUpdate = false
+		writes = append(writes, write{token: tokens.forNode(), register: req})
+	}
+
+	// A service travels with its checks, or it would look healthy in between.
+	carriers := map[string]write{}
+	for id, svc := range s.services {
+		if sameService(svc.entry, y.services[id]) {
+			svc.ownTags = false
+			continue
+		}
+		w := write{key{serviceID: id}, tokens.forEntry(svc.def.Token, svc.fromConfig), y.request()}
+		w.register.Service = svc.entry
+		carriers[id] = w
+	}
+	// Node checks go first, so that a node in maintenance never shows a healthy service.
+	var afterServices []write
+	now := time.Now()
+	for id, c := range s.checks {
+		entry, stale, due := y.compare(c, now)
+		if !due.IsZero() && (nextOutput.IsZero() || due.Before(nextOutput)) {
+			nextOutput = due
+		}
+		if !stale {
+			continue
+		}
+		if carrier, ok := carriers[c.def.ServiceID]; ok && len(carrier.register.Checks) < maxChecksPerWrite {
+			carrier.register.Checks = append(carrier.register.Checks, entry)
+			continue
+		}
+		token := tokens.forEntry(c.def.Token, c.fromConfig)
+		if svc := s.services[c.def.ServiceID]; svc != nil && c.def.Token == "" {
+			token = tokens.forEntry(svc.def.Token, svc.fromConfig)
+		}
+		w := write{key{checkID: id}, token, y.request()}
+		w.register.Checks = []*model.HealthCheck{entry}
+		if c.def.ServiceID == "" {
+			writes = append(writes, w)
+		} else {
+			afterServices = append(afterServices, w)
+		}
+	}
+	return slices.Concat(writes, slices.Collect(maps.Values(carriers)), afterServices, y.removals(tokens)), nextOutput
+}
+
+func (y *syncer) request() *model.RegisterRequest {
+	opts, config := &y.state.opts, &y.state.config
+	return &model.RegisterRequest{
+		Datacenter:      opts.Datacenter,
+		ID:              opts.NodeID,
+		Node:            opts.NodeName,
+		Address:         opts.Address,
+		TaggedAddresses: config.TaggedAddresses,
+		NodeMeta:        config.NodeMeta,
+		// A service's token need not be allowed to write the node.
+		SkipNodeUpdate: true,
+	}
+}
+
+func (y *syncer) nodeInSync() bool {
+	opts, config := &y.state.opts, &y.state.config
+	return y.node != nil && y.node.ID == opts.NodeID && y.node.Address == opts.Address &&
+		maps.Equal(y.node.Meta, config.NodeMeta) && maps.Equal(y.node.TaggedAddresses, config.TaggedAddresses)
+}
+
+// compare returns the check as the catalog should have it, whether to write it
+// now and, if only its output is being held back, until when.
+func (y *syncer) compare(c *check, now time.Time) (entry *model.HealthCheck, stale bool, due time.Time) {
+	entry, remote := c.entry, y.checks[c.def.ID]
+	status, output := entry.Status, entry.Output
+	if c.unproven && remote != nil && remote.ServiceID == entry.ServiceID {
+		status, output = remote.Status, remote.Output
+	}
+	if y.state.config.DiscardCheckOutput {
+		output = ""
+	}
+	if status != entry.Status || output != entry.Output {
+		amended := *entry
+		amended.Status, amended.Output = status, output
+		entry = &amended
+	}
+	switch due := y.outputDue[c.def.ID]; {
+	case remote == nil || !sameCheck(entry, remote):
+		return entry, true, time.Time{}
+	case entry.Output == remote.Output:
+		return entry, false, time.Time{}
+	case remote.Output != "" && due.After(now):
+		return entry, false, due
+	default:
+		return entry, true, time.Time{}
+	}
+}
+
+// removals lists what the catalog has and this node does not. The leader's own
+// entries stay.
+func (y *syncer) removals(tokens Tokens) (writes []write) {
+	s := y.state
+	remove := func(k key) {
+		writes = append(writes, write{key: k, token: cmp.Or(s.removed[k], tokens.forNode())})
+	}
+	for id := range y.services {
+		if s.services[id] == nil && id != model.ConsulServiceID {
+			remove(key{serviceID: id})
+		}
+	}
+	for id, c := range y.checks {
+		goesWithService := y.services[c.ServiceID] != nil && s.services[c.ServiceID] == nil
+		if s.checks[id] == nil && id != model.SerfCheckID && !goesWithService {
+			remove(key{checkID: id})
+		}
+	}
+	// An agent token that cannot read a service hides it from a full sync, so
+	// what was removed here is deregistered even if it seems to be gone.
+	for k := range s.removed {
+		if y.services[k.serviceID] == nil && y.checks[k.checkID] == nil {
+			if y.sent[k] {
+				remove(k)
+			} else {
+				y.forget(k)
+			}
+		}
+	}
+	return writes
+}
+
+// wrote updates the picture of the catalog after a successful write.
+func (y *syncer) wrote(w write) {
+	s := y.state
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	req := w.register
+	if req == nil {
+		y.forget(w.key)
+		if w.key.serviceID != "" {
+			for id, c := range y.checks {
+				if c.ServiceID == w.key.serviceID {
+					y.forget(key{checkID: id})
+				}
+			}
+		}
+		return
+	}
+	if !req.SkipNodeUpdate {
+		y.node = &model.Node{ID: req.ID, Address: req.Address, TaggedAddresses: req.TaggedAddresses, Meta: req.NodeMeta}
+	}
+	if req.Service != nil {
+		y.services[req.Service.ID] = req.Service
+		y.sent[w.key] = true
+		if svc := s.services[req.Service.ID]; svc != nil && svc.entry == req.Service {
+			svc.ownTags = false
+		}
+	}
+	for _, c := range req.Checks {
+		y.checks[c.CheckID] = c
+		y.sent[key{checkID: c.CheckID}] = true
+		y.outputDue[c.CheckID] = time.Now().Add(jitter(max(s.config.CheckUpdateInterval, 0)))
+	}
+}
+
+// forget drops all trace of an entry that the catalog no longer has. The caller holds mu.
+func (y *syncer) forget(k key) {
+	delete(y.services, k.serviceID)
+	delete(y.checks, k.checkID)
+	delete(y.outputDue, k.checkID)
+	delete(y.sent, k)
+	delete(y.complaints, k)
+	delete(y.state.removed, k)
+}
+
+// adoptTags takes over the catalog's tags for services with enable_tag_override.
+func (y *syncer) adoptTags() {
+	s := y.state
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id, svc := range s.services {
+		remote := y.services[id]
+		if remote == nil || !svc.entry.EnableTagOverride || svc.ownTags || slices.Equal(remote.Tags, svc.entry.Tags) {
+			continue
+		}
+		entry := *svc.entry
+		entry.Tags = append([]string{}, remote.Tags...)
+		svc.entry = &entry
+		s.serviceChanged(id)
+	}
+}
+
+func sameService(a, b *model.NodeService) bool {
+	if a == b || b == nil {
+		return a == b
+	}
+	return a.Service == b.Service && a.Kind == b.Kind && a.Address == b.Address && a.Port == b.Port &&
+		a.SocketPath == b.SocketPath && a.EnableTagOverride == b.EnableTagOverride && weights(a) == weights(b) &&
+		slices.Equal(a.Tags, b.Tags) && maps.Equal(a.Meta, b.Meta) && maps.Equal(a.TaggedAddresses, b.TaggedAddresses)
+}
+
+func weights(svc *model.NodeService) model.Weights {
+	if svc.Weights == nil {
+		return model.DefaultWeights()
+	}
+	return *svc.Weights
+}
+
+// sameCheck leaves out the output, and the service's name and tags, which the catalog fills in.
+func sameCheck(a, b *model.HealthCheck) bool {
+	return a.Status == b.Status && a.Name == b.Name && a.Notes == b.Notes && a.ServiceID == b.ServiceID && a.Type == b.Type
+}
