@@ -1,0 +1,162 @@
+package dnsapi
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"example.com/muster/agent/internal/readcache"
+	"example.com/muster/internal/calls"
+	"example.com/muster/internal/model"
+	"example.com/muster/internal/rpc"
+)
+
+const (
+	// lookUpTimeout lets SERVFAIL arrive before a stub resolver's usual five seconds are up.
+	lookUpTimeout = 3 * time.Second
+	// maxPending bounds the questions that wait for a server, and separately those that wait for a recursor.
+	maxPending = 1024
+	maxViews   = 1024
+	maxBytes   = 16 << 20
+	viewIdle   = time.Hour
+)
+
+var errBusy = errors.New("too many questions are waiting for an answer")
+
+// slots counts work in progress.
+type slots chan struct{}
+
+func (s slots) take() bool {
+	select {
+	case s <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s slots) release() { <-s }
+
+type viewKey struct {
+	subject
+	token string
+}
+
+// catalog finds the records of a name.
+type catalog struct {
+	opts *Options
+	// views serves allow_stale, and cache serves its absence.
+	views   *readcache.Views[viewKey, *records]
+	cache   *readcache.Cache[*records]
+	pending slots
+}
+
+func newCatalog(o *Options) *catalog {
+	heartbeat := time.Minute
+	if o.MaxStale > 0 {
+		heartbeat = min(max(o.MaxStale/2, time.Second), heartbeat)
+	}
+	limits := readcache.Limits{Entries: maxViews, Bytes: maxBytes}
+	return &catalog{
+		opts: o,
+		views: readcache.NewViews[viewKey](o.RPC, readcache.ViewOptions[*records]{
+			Limits: limits, Idle: viewIdle, Heartbeat: heartbeat, Missing: func(r *records) bool { return !r.exists },
+		}),
+		cache:   readcache.NewCache[*records](o.RPC, limits),
+		pending: make(slots, maxPending),
+	}
+}
+
+// lookUp serves every form that the catalog knows. Only a prepared query looks at the asker.
+func (c *catalog) lookUp(ctx context.Context, s subject, from *exchange) (*records, error) {
+	key := viewKey{s, c.opts.Token()}
+	if c.opts.AllowStale && s.form != formQuery {
+		if snap := c.views.Get(key); snap != nil && (c.opts.MaxStale == 0 || snap.Staleness() <= c.opts.MaxStale) {
+			return snap.Value, nil
+		}
+	}
+	if !c.pending.take() {
+		return nil, errBusy
+	}
+	defer c.pending.release()
+	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
+	defer cancel()
+	if s.form == formQuery {
+		return c.execute(ctx, key, from)
+	}
+	return c.fetch(ctx, key)
+}
+
+func (c *catalog) options(key viewKey) rpc.Options {
+	o := rpc.Options{Datacenter: key.datacenter, Token: key.token}
+	if c.opts.AllowStale {
+		o.Consistency, o.MaxStale = rpc.Stale, c.opts.MaxStale
+	}
+	return o
+}
+
+func (c *catalog) fetch(ctx context.Context, key viewKey) (*records, error) {
+	src, err := c.source(key)
+	if err != nil {
+		return nil, err
+	}
+	if !c.opts.AllowStale {
+		r, _, err := c.cache.Read(ctx, readcache.KeyOf(src.Request, ""), src.Request, src.Render)
+		return r, err
+	}
+	snap, err := c.views.Fetch(ctx, key, src)
+	if err != nil {
+		return nil, err
+	}
+	return snap.Value, nil
+}
+
+func (c *catalog) source(key viewKey) (readcache.Source[*records], error) {
+	switch key.form {
+	case formNode:
+		return sourceOf(c, key, calls.CatalogNode, calls.NodeRequest{Node: key.name}, (*builder).node)
+	case formReverse:
+		return sourceOf(c, key, calls.CatalogAddress, key.name, (*builder).owners)
+	}
+	q := calls.ServiceRequest{Service: key.name, Health: calls.NotCritical}
+	if c.opts.OnlyPassing {
+		q.Health = calls.OnlyPassing
+	}
+	if key.tag != "" {
+		q.Tags = []string{key.tag}
+	}
+	return sourceOf(c, key, calls.HealthService, q, func(b *builder, list []model.CheckServiceNode) *records {
+		return b.service(list, seconds(c.opts.serviceTTL(key.name)))
+	})
+}
+
+func sourceOf[Q, R any](c *catalog, key viewKey, m rpc.Read[Q, R], q Q, build func(*builder, R) *records) (readcache.Source[*records], error) {
+	req, err := m.Request(c.options(key), q)
+	return readcache.Source[*records]{Request: req, KeySize: maxName + len(key.token), Render: func(body []byte) (*records, int, error) {
+		result, err := m.Decode(body)
+		if err != nil {
+			return nil, 0, err
+		}
+		r := build(newBuilder(c.opts, key.datacenter), result)
+		return r, r.size(), nil
+	}}, err
+}
+
+// execute runs a prepared query. Its result depends on who asks and on other datacenters, so it is never kept.
+func (c *catalog) execute(ctx context.Context, key viewKey, from *exchange) (*records, error) {
+	result, _, err := calls.QueryExecute.Call(ctx, c.opts.RPC, c.options(key), calls.ExecuteRequest{
+		Query: key.name, AgentNode: c.opts.Node, AgentDatacenter: c.opts.Datacenter, SourceIP: from.sourceIP(),
+	})
+	if rpc.Is(err, rpc.NotFound) {
+		return &records{}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	ttl, err := time.ParseDuration(result.DNS.TTL)
+	if err != nil {
+		ttl = c.opts.serviceTTL(result.Service)
+	}
+	r := newBuilder(c.opts, result.Datacenter).service(result.Nodes, seconds(ttl))
+	r.ordered = true
+	return r, nil
+}
