@@ -8,6 +8,7 @@ import (
 
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/rpc"
+	"example.com/muster/internal/tlsconf"
 	"example.com/muster/server/internal/db"
 	"example.com/muster/server/state"
 )
@@ -77,7 +78,7 @@ func (d *Dispatcher) Call(ctx context.Context, req *rpc.Request) (*rpc.Response,
 	case r == nil:
 		return nil, rpc.Errorf(rpc.Unsupported, "this server does not know the call %.64q; upgrade the servers before the clients", req.Method)
 	case req.From.Unverified && !r.Unverified:
-		return nil, rpc.Errorf(rpc.Denied, "Permission denied: %s needs a client certificate", req.Method)
+		return nil, rpc.Errorf(rpc.Denied, "Permission denied: %v", tlsconf.ErrNoCertificate)
 	case r.Kind == KindPeer && req.From.Addr.IsValid() && !req.From.Server:
 		return nil, rpc.Errorf(rpc.Denied, "Permission denied: only servers may call %s", req.Method)
 	case r.Kind == KindPeer || r.Kind == KindDirect:

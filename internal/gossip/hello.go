@@ -1,0 +1,191 @@
+package gossip
+
+import (
+	"bytes"
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"example.com/muster/internal/codec"
+	"example.com/muster/internal/fault"
+)
+
+// The hello is one question and one answer on the gossip TCP port. It comes before every join,
+// because memberlist's join hides why it failed and merges before it checks anything.
+//
+// Each message is the preamble, a form, a 16-bit length and msgpack. The preamble ends like an
+// HTTP request, so that a web server answers at once instead of waiting for more.
+const preamble = "\xF7MUSTER 1\r\n\r\n"
+
+const (
+	formPlain byte = iota
+	formSealed
+	// formUnreadable has no payload. It says that the question failed the key check.
+	formUnreadable
+	formUnreadableNoKey
+)
+
+const (
+	dialWait   = 3 * time.Second
+	answerWait = 4 * time.Second
+)
+
+// card is an agent's account of itself.
+type card struct {
+	Member
+	Instance instance
+	WAN      bool
+	// Fence is the cluster whose traffic the agent takes. For a server that awaits adoption it is not yet its own.
+	Fence string
+	// Anchored says that the agent is, or sees, a live server of that cluster.
+	Anchored bool
+	Pin      string
+	// DataDir lets a peer say which file to remove from a clone.
+	DataDir string
+}
+
+type purpose uint8
+
+const (
+	toIdentify purpose = iota
+	// toVet asks whether a join would be accepted, and changes nothing.
+	toVet
+	toJoin
+	toCallBack
+)
+
+type question struct {
+	Purpose purpose
+	From    card
+}
+
+type answer struct {
+	From    card
+	Refusal *fault.Fault
+	// Knows says that the asker is already a live member in the answerer's view.
+	Knows    bool
+	CallBack *CallBack
+}
+
+// Keys are the gossip encryption settings.
+type Keys struct {
+	// Ring is nil without encryption.
+	Ring           *memberlist.Keyring
+	VerifyIncoming bool
+	VerifyOutgoing bool
+}
+
+func gcm(key []byte) cipher.AEAD {
+	// The keyring has checked the key's length, which is all that can fail.
+	block, _ := aes.NewCipher(key)
+	aead, _ := cipher.NewGCMWithRandomNonce(block)
+	return aead
+}
+
+func writeMessage[T any](w io.Writer, keys Keys, msg *T) error {
+	payload, err := codec.Encode(msg)
+	if err != nil {
+		return err
+	}
+	if keys.Ring == nil || !keys.VerifyOutgoing {
+		return writeFrame(w, formPlain, payload)
+	}
+	return writeFrame(w, formSealed, gcm(keys.Ring.GetPrimaryKey()).Seal(nil, nil, payload, []byte(preamble)))
+}
+
+func writeFrame(w io.Writer, form byte, payload []byte) error {
+	frame := binary.BigEndian.AppendUint16(append([]byte(preamble), form), uint16(len(payload)))
+	_, err := w.Write(append(frame, payload...))
+	return err
+}
+
+// keyError is a message that failed the key check, on either side.
+type keyError struct{ peerHasKey bool }
+
+func (keyError) Error() string { return "the gossip keys differ" }
+
+// strangerError is a reply in some other protocol.
+type strangerError struct{ said []byte }
+
+func (strangerError) Error() string { return "not a Muster gossip port" }
+
+func readMessage[T any](r io.Reader, keys Keys, msg *T) error {
+	head := make([]byte, len(preamble)+3)
+	n, err := io.ReadAtLeast(r, head, 1)
+	if err == nil && head[0] == markHello {
+		var more int
+		more, err = io.ReadFull(r, head[n:])
+		n += more
+	}
+	if !bytes.HasPrefix(head, []byte(preamble)) && (n > 0 || !fault.IsTimeout(err)) {
+		return strangerError{head[:n]}
+	}
+	if err != nil {
+		return err
+	}
+	payload := make([]byte, binary.BigEndian.Uint16(head[len(preamble)+1:]))
+	if _, err := io.ReadFull(r, payload); err != nil {
+		return err
+	}
+	switch form := head[len(preamble)]; {
+	case form == formPlain && (keys.Ring == nil || !keys.VerifyIncoming):
+		return codec.Decode(payload, msg)
+	case form == formSealed && keys.Ring != nil:
+		for _, key := range keys.Ring.GetKeys() {
+			if plain, err := gcm(key).Open(nil, nil, payload, []byte(preamble)); err == nil {
+				return codec.Decode(plain, msg)
+			}
+		}
+		return keyError{peerHasKey: true}
+	default:
+		return keyError{peerHasKey: form == formSealed || form == formUnreadable}
+	}
+}
+
+// greeter asks questions. It needs no pool, so that doctor can use it with no agent running.
+type greeter struct {
+	bind netip.Addr
+	keys Keys
+}
+
+func (g greeter) connect(ctx context.Context, addr netip.AddrPort, talk func(net.Conn) error) (connected bool, err error) {
+	dialCtx, cancel := context.WithTimeout(ctx, dialWait)
+	defer cancel()
+	conn, err := fault.Dialer(g.bind, addr).DialContext(dialCtx, "tcp", addr.String())
+	if err != nil {
+		return false, err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(answerWait))
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
+	return true, talk(conn)
+}
+
+// ask returns the peer's answer, or why there is none.
+func (g greeter) ask(ctx context.Context, addr netip.AddrPort, q question) (answer, *fault.Fault) {
+	var a answer
+	connected, err := g.connect(ctx, addr, func(conn net.Conn) error {
+		if err := writeMessage(conn, g.keys, &q); err != nil {
+			return strangerError{}
+		}
+		return readMessage(conn, g.keys, &a)
+	})
+	if err == nil {
+		return a, nil
+	}
+	if bad, ok := errors.AsType[keyError](err); ok {
+		return a, keyFault(addr.String(), g.keys.Ring != nil, bad.peerHasKey)
+	}
+	if stranger, ok := errors.AsType[strangerError](err); ok {
+		return a, g.identifyStranger(ctx, addr, stranger.said)
+	}
+	return a, dialFault(addr, connected, err)
+}

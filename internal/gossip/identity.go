@@ -1,0 +1,191 @@
+package gossip
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hashicorp/serf/serf"
+
+	"example.com/muster/internal/fault"
+)
+
+// Cluster returns the cluster whose traffic this agent takes, or "".
+func (p *Pool) Cluster() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.cluster
+}
+
+// SetCluster declares the cluster that this server belongs to. It is final.
+func (p *Pool) SetCluster(cluster string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.self.Cluster = cluster
+	p.net.open.Store(true)
+	p.bind(cluster)
+}
+
+// bind moves the fence. The caller holds p.mu.
+func (p *Pool) bind(cluster string) {
+	if !p.opts.WAN {
+		p.cluster, p.boundAt = cluster, time.Now()
+		p.net.fence.Store(newFence(p.realm(), cluster))
+	}
+	// A server's tag is a claim of membership, which only SetCluster makes.
+	if !p.self.Server {
+		p.self.Cluster = cluster
+	}
+	p.retag.Ring()
+	p.changed.Fire()
+}
+
+func (p *Pool) realm() string {
+	if p.opts.WAN {
+		return "wan"
+	}
+	return "lan " + p.opts.Self.Datacenter
+}
+
+// anchored reports whether this agent is, or sees, a live server of its cluster. The caller holds p.mu.
+func (p *Pool) anchored() bool {
+	if p.self.Server && p.self.Cluster != "" {
+		return true
+	}
+	for _, s := range p.Servers() {
+		if s.Live() && s.Cluster != "" && s.Cluster == p.cluster {
+			return true
+		}
+	}
+	// A binding is made a moment before the members that justify it arrive.
+	return p.cluster != "" && p.arriving > 0
+}
+
+func (p *Pool) card() card {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.cardLocked()
+}
+
+func (p *Pool) cardLocked() card {
+	return card{Member: p.self, Instance: p.instance, WAN: p.opts.WAN, Fence: p.cluster, Anchored: p.anchored(), Pin: p.opts.Pin, DataDir: p.opts.DataDir}
+}
+
+// judge says why mine may not gossip with theirs, as things stand.
+func judge(mine, theirs card) *fault.Fault {
+	if f := mismatch(mine, theirs); f != nil || mine.WAN {
+		return f
+	}
+	for _, pair := range [][2]card{{mine, theirs}, {theirs, mine}} {
+		a, b := pair[0], pair[1]
+		undecided := b.Fence == "" && (a.Fence != "" || b.Pin == a.Pin)
+		if a.Pin != "" && ClusterID(b.Fence) != a.Pin && !undecided {
+			return pinFault(a, b)
+		}
+	}
+	if mine.Fence != "" && theirs.Fence != "" && mine.Fence != theirs.Fence {
+		return clusterFault(mine, theirs)
+	}
+	return nil
+}
+
+// meet decides about a peer that is about to exchange state with this agent, and takes on its cluster
+// if this agent has none. Only a peer that this agent sought out may draw it away from a dead cluster.
+func (p *Pool) meet(peer card, sought bool) (moved bool, refusal *fault.Fault) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	mine := p.cardLocked()
+	follow := !mine.WAN && peer.Anchored && peer.Fence != mine.Fence && (mine.Fence == "" || (sought && !mine.Anchored))
+	if follow {
+		mine.Fence = peer.Fence
+		if mine.Pin != "" && ClusterID(peer.Fence) != mine.Pin {
+			return false, pinFault(mine, peer)
+		}
+	}
+	if f := judge(mine, peer); f != nil {
+		return false, f
+	}
+	if moved = follow && p.cluster != ""; moved && ClusterID(p.cluster) != ClusterID(peer.Fence) {
+		p.log.Warn("FOLLOWING A NEW CLUSTER: no server of the old one is left, and retry_join found another; set cluster_id to forbid this",
+			"old", ClusterID(p.cluster), "new", ClusterID(peer.Fence), "via", peer.Member.String())
+	}
+	if follow {
+		p.bind(peer.Fence)
+	}
+	p.net.open.Store(true)
+	return moved, nil
+}
+
+// releaseIfOrphaned frees a server that was awaiting adoption by a cluster that has since died,
+// so that it can found a new one.
+func (p *Pool) releaseIfOrphaned() {
+	const settle = 3 * time.Second
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.self.Server || p.self.Cluster != "" || p.cluster == "" || time.Since(p.boundAt) < settle {
+		return
+	}
+	for _, s := range p.Servers() {
+		if s.Status == Alive && s.Cluster == p.cluster {
+			return
+		}
+	}
+	p.bind("")
+}
+
+// admission filters members one by one, by whatever path they arrive.
+type admission struct{ *Pool }
+
+// NotifyMerge is called with memberlist's lock held: once with a whole list on a join, and then for
+// each member. Only the second kind is refused, so that one bad entry blocks nobody else.
+func (p admission) NotifyMerge(members []*serf.Member) error {
+	if len(members) != 1 || p.opts.WAN {
+		return nil
+	}
+	m := memberOf(members[0])
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case m.Name == p.self.Name && m.Addr == p.self.Addr:
+	case m.Datacenter != p.self.Datacenter:
+		return errors.New("it is in another datacenter")
+	case m.Cluster == "" || m.Cluster == p.cluster:
+	case p.cluster != "" || (p.opts.Pin != "" && ClusterID(m.Cluster) != p.opts.Pin):
+		return errors.New("it is in another cluster")
+	case m.Server:
+		p.bind(m.Cluster)
+	}
+	return nil
+}
+
+// publishTags keeps serf's tags in step with the cluster. SetTags waits for its broadcast, so it has its own goroutine.
+func (p *Pool) publishTags(ctx context.Context) {
+	published := p.opts.Self.Cluster
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.retag:
+		}
+		if self := p.Self(); self.Cluster != published {
+			published = self.Cluster
+			// A timeout only means that no peer has been told yet; the tags are set and will spread.
+			_ = p.serf.SetTags(self.tags())
+		}
+	}
+}
+
+// awaitTags returns once this agent's own entry shows its cluster, which a peer checks on a join.
+func (p *Pool) awaitTags(ctx context.Context) {
+	for {
+		changed, self := p.Changed(), p.Self()
+		if listed, _ := p.roster.named(self.Name); listed.Cluster == self.Cluster {
+			return
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

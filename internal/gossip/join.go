@@ -1,0 +1,204 @@
+package gossip
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"strings"
+	"time"
+
+	"example.com/muster/internal/fault"
+)
+
+// rivalWait bounds the check on whether the earlier holder of a name still runs.
+const rivalWait = time.Second
+
+// Contact is the outcome of dialling an address.
+type Contact struct {
+	// Self says that the address leads back to this agent.
+	Self bool
+	// Peer is who answered, if anyone did.
+	Peer Member
+	// Fault is nil if the peer is now a member, or is this agent.
+	Fault *fault.Fault
+}
+
+// Join greets the agent at addr and, if both agree, exchanges members with it. With onlyCluster
+// set, a peer of any other cluster is left alone.
+func (p *Pool) Join(ctx context.Context, addr netip.AddrPort, onlyCluster string) Contact {
+	a, f := p.greeter.ask(ctx, addr, question{Purpose: toJoin, From: p.card()})
+	contact := Contact{Peer: a.From.Member, Fault: f, Self: f == nil && a.From.Instance == p.instance}
+	if f != nil || contact.Self {
+		return contact
+	}
+	if onlyCluster != "" && ClusterID(a.From.Fence) != onlyCluster {
+		contact.Fault = fault.New(fault.OtherCluster, "%s is not in cluster %s", a.From.Member, onlyCluster)
+		return contact
+	}
+	contact.Fault = p.merge(ctx, addr, a)
+	return contact
+}
+
+func (p *Pool) merge(ctx context.Context, addr netip.AddrPort, a answer) *fault.Fault {
+	if a.Refusal != nil && a.Refusal.Code != fault.OtherCluster {
+		return a.Refusal
+	}
+	if a.Refusal == nil {
+		if f := p.findRival(ctx, a.From); f != nil {
+			return f
+		}
+	}
+	moved, f := p.meet(a.From, true)
+	if f != nil {
+		return f
+	}
+	if a.From.Anchored {
+		p.noteArriving(1)
+		defer p.noteArriving(-1)
+	}
+	if moved {
+		a, f = p.greeter.ask(ctx, addr, question{Purpose: toJoin, From: p.card()})
+	}
+	if f != nil || a.Refusal != nil {
+		return cmp.Or(f, a.Refusal)
+	}
+	p.setDown(a.From.Member, false)
+	if a.Knows && p.knows(a.From.Member) {
+		return nil
+	}
+	p.awaitTags(ctx)
+	joined := make(chan error, 1)
+	// serf's Join cannot be cancelled, so it is left to finish by itself if ctx ends first.
+	go func() {
+		// Events fired before this agent's first join are history, and must not run its watches.
+		_, err := p.serf.Join([]string{addr.String()}, p.roster.aliveCount() <= 1)
+		joined <- err
+	}()
+	select {
+	case err := <-joined:
+		if err != nil {
+			return fault.New(fault.Timeout, "%s answered, and then the exchange of members failed", a.From.Member).
+				Fix("this is retried; if it lasts, look for a proxy or an MTU problem on the path to port %d", addr.Port())
+		}
+		p.awaitMember(ctx, a.From.Member)
+		return nil
+	case <-ctx.Done():
+		return dialFault(addr, true, ctx.Err())
+	}
+}
+
+func (p *Pool) noteArriving(n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.arriving += n
+}
+
+// awaitMember covers the moment between a join and its events, so that a caller who is told
+// "joined" also finds the peer among the members.
+func (p *Pool) awaitMember(ctx context.Context, m Member) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	for changed := p.Changed(); !p.knows(m); changed = p.Changed() {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (p *Pool) knows(m Member) bool {
+	known, ok := p.roster.named(m.Name)
+	return ok && known.Status == Alive && known.Addr == m.Addr && known.sameAgent(m)
+}
+
+// findRival refuses a newcomer that shares its name or an ID with a member that still runs.
+func (p *Pool) findRival(ctx context.Context, newcomer card) *fault.Fault {
+	if f := cloneFault(newcomer, p.Self()); f != nil {
+		return f
+	}
+	for _, rival := range p.roster.rivals(newcomer.Member) {
+		askCtx, cancel := context.WithTimeout(ctx, rivalWait)
+		a, f := p.greeter.ask(askCtx, rival.Addr, question{Purpose: toIdentify})
+		cancel()
+		if f == nil && a.From.Instance != newcomer.Instance {
+			if f := cloneFault(newcomer, a.From.Member); f != nil {
+				return f
+			}
+		}
+		// memberlist gives a name to a new address only once it has declared the old one failed.
+		if rival.Name == newcomer.Name {
+			return fault.New(fault.NameConflict, "the name of %s is still held by %s, which no longer answers", newcomer.Member, rival).
+				Fix("wait: the name is free as soon as gossip declares the old member failed, usually within 15 s")
+		}
+	}
+	return nil
+}
+
+// serveHello answers one question. The connection's first byte has been read.
+func (p *Pool) serveHello(ctx context.Context, conn net.Conn) {
+	var q question
+	err := readMessage(io.MultiReader(strings.NewReader(preamble[:1]), conn), p.opts.Keys, &q)
+	if bad, ok := errors.AsType[keyError](err); ok {
+		form, haveKey := formUnreadableNoKey, p.opts.Keys.Ring != nil
+		if haveKey {
+			form = formUnreadable
+		}
+		host, _, _ := net.SplitHostPort(conn.RemoteAddr().String())
+		p.notices.add("key "+host, keyFault("the agent at "+host, haveKey, bad.peerHasKey), false)
+		_ = writeFrame(conn, form, nil)
+	}
+	if err != nil {
+		return
+	}
+	var a answer
+	switch {
+	case q.Purpose == toIdentify || q.From.Instance == p.instance:
+	case q.Purpose == toCallBack:
+		a.CallBack = p.callBack(ctx, q.From)
+	default:
+		a.Refusal, a.Knows = p.vet(ctx, q), p.knows(q.From.Member)
+	}
+	a.From = p.card()
+	_ = writeMessage(conn, p.opts.Keys, &a)
+}
+
+func (p *Pool) vet(ctx context.Context, q question) *fault.Fault {
+	f := judge(p.card(), q.From)
+	if f == nil {
+		f = p.findRival(ctx, q.From)
+	}
+	if q.Purpose != toJoin {
+		return f
+	}
+	if f == nil {
+		_, f = p.meet(q.From, false)
+	}
+	// An agent with no live server is about to follow this cluster, which is no cause for alarm.
+	if f != nil && (f.Code != fault.OtherCluster || q.From.Anchored) {
+		p.notices.add("join "+q.From.Addr.String(), f, f.Code == fault.OtherCluster && q.From.Server && p.opts.Self.Server)
+	}
+	return f
+}
+
+// Examine asks a member directly whether it is still there, and records the news.
+func (p *Pool) Examine(ctx context.Context, m Member) (there bool) {
+	a, f := p.greeter.ask(ctx, m.Addr, question{Purpose: toIdentify})
+	mine := p.Cluster()
+	there = f == nil && a.From.sameAgent(m) && (a.From.Fence == "" || mine == "" || a.From.Fence == mine)
+	// Silence proves nothing: that is left to gossip, which asks others too.
+	if f == nil || f.Code != fault.Timeout {
+		p.setDown(m, !there)
+	}
+	return there
+}
+
+func (p *Pool) setDown(m Member, down bool) {
+	if p.roster.setDown(m, down) {
+		p.changed.Fire()
+		p.serversChanged.Fire()
+	}
+}

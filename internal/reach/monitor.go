@@ -1,0 +1,194 @@
+// Package reach keeps track of which servers answer on their RPC port, and why the others do not.
+package reach
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"example.com/muster/internal/calls"
+	"example.com/muster/internal/fault"
+	"example.com/muster/internal/gossip"
+	"example.com/muster/internal/notify"
+	"example.com/muster/internal/rpc"
+	"example.com/muster/internal/tlsconf"
+	"example.com/muster/internal/transport"
+)
+
+const (
+	pingWait = 2 * time.Second
+	// The pause between pings grows with the pool, so that a server's load from them stays near 100 a second.
+	healthyPause   = 2 * time.Second
+	pausePerMember = 10 * time.Millisecond
+	// While something is wrong, pings start quick and slow down to a quarter of the healthy pause.
+	firstPause = 20 * time.Millisecond
+)
+
+// Report is the latest news of one server.
+type Report struct {
+	Server gossip.Member
+	// Answered is false if the last ping failed.
+	Answered bool
+	Pong     calls.Pong
+	// Fault is set if the server gossips and yet does not answer.
+	Fault *fault.Fault
+}
+
+// Monitor pings every live server, each in its own loop, so that a silent one delays no other.
+type Monitor struct {
+	lan     *gossip.Pool
+	conns   *transport.Pool
+	changed notify.Signal
+	hurry   notify.Signal
+
+	mu      sync.Mutex
+	reports map[transport.Target]Report
+}
+
+// New returns a Monitor of the pool's servers.
+func New(lan *gossip.Pool, conns *transport.Pool) *Monitor {
+	return &Monitor{lan: lan, conns: conns, reports: map[transport.Target]Report{}}
+}
+
+// TargetOf returns where a server takes calls.
+func TargetOf(m gossip.Member) transport.Target {
+	return transport.Target{Addr: m.RPCAddr(), RaftID: m.RaftID, Datacenter: m.Datacenter}
+}
+
+// Run works until ctx ends.
+func (m *Monitor) Run(ctx context.Context) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	self := m.lan.Self()
+	running := map[transport.Target]context.CancelFunc{}
+	for ctx.Err() == nil {
+		changed := m.lan.ServersChanged()
+		alive := map[transport.Target]bool{}
+		for _, s := range m.lan.Servers() {
+			t := TargetOf(s)
+			if alive[t] = s.Status == gossip.Alive && s.Name != self.Name; alive[t] && running[t] == nil {
+				watchCtx, cancel := context.WithCancel(ctx)
+				running[t] = cancel
+				wg.Go(func() { m.watch(watchCtx, s) })
+			}
+		}
+		for t, cancel := range running {
+			if !alive[t] {
+				cancel()
+				delete(running, t)
+				// A server that has left may still be finishing calls; one that failed is not.
+				if !m.left(t) {
+					m.conns.Drop(func(o transport.Target) bool { return o == t })
+				}
+			}
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (m *Monitor) left(t transport.Target) bool {
+	return slices.ContainsFunc(m.lan.Servers(), func(s gossip.Member) bool { return s.Status == gossip.Left && TargetOf(s) == t })
+}
+
+func (m *Monitor) watch(ctx context.Context, s gossip.Member) {
+	t := TargetOf(s)
+	defer m.set(t, nil)
+	failures, pause := 0, firstPause
+	for {
+		hurry := m.hurry.C()
+		r := m.check(ctx, s)
+		if ctx.Err() != nil {
+			return
+		}
+		if failures++; r.Answered {
+			failures = 0
+		}
+		// One miss may be a server that is just starting, stopping or busy.
+		if failures < 2 {
+			r.Fault = nil
+		}
+		m.set(t, &r)
+		healthy := max(healthyPause, time.Duration(m.lan.Size())*pausePerMember)
+		if r.Answered && r.Pong.Leader != "" {
+			pause = firstPause
+			notify.Sleep(ctx, healthy/40, nil)
+			notify.Sleep(ctx, healthy, hurry)
+		} else {
+			notify.Sleep(ctx, max(pause, healthy/100), nil)
+			pause = min(2*pause, healthy/4)
+		}
+	}
+}
+
+func (m *Monitor) check(ctx context.Context, s gossip.Member) Report {
+	pingCtx, cancel := context.WithTimeout(ctx, pingWait)
+	defer cancel()
+	pong, err := calls.Ping.Call(pingCtx, m.conns.To(TargetOf(s)), rpc.None{})
+	r := Report{Server: s, Answered: err == nil, Pong: pong}
+	if now, _ := m.lan.Member(s.Name); err != nil || now.Down {
+		examineCtx, cancel := context.WithTimeout(ctx, pingWait/2)
+		defer cancel()
+		if there := m.lan.Examine(examineCtx, s); there && err != nil {
+			r.Fault = Explain(s, err)
+		}
+	}
+	return r
+}
+
+// Explain words the failure of a call to a server that gossips.
+func Explain(s gossip.Member, err error) *fault.Fault {
+	if cause, hint, ok := tlsconf.Explain(err); ok {
+		return fault.New(fault.TLSFailed, "TLS with server %s failed: %s (%v)", s.Name, cause, err).Fix("%s", hint)
+	}
+	why := fault.Brief(err)
+	if dial, ok := errors.AsType[*transport.DialError](err); ok {
+		why = fault.Brief(dial.Err)
+	}
+	return fault.New(fault.RPCUnreachable, "server %s gossips, but its RPC port %s does not answer (%s)", s.Name, s.RPCAddr(), why).
+		Fix("allow TCP port %d from every agent to the servers; behind a port mapping, set advertise_ports.server on %s", s.RPCPort, s.Name)
+}
+
+func (m *Monitor) set(t transport.Target, r *Report) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	old := m.reports[t]
+	if r == nil {
+		delete(m.reports, t)
+	} else {
+		m.reports[t] = *r
+	}
+	if r == nil || old.Answered != r.Answered || old.Pong.Leader != r.Pong.Leader || (old.Fault == nil) != (r.Fault == nil) || !slices.Equal(old.Pong.Faults, r.Pong.Faults) {
+		m.changed.Fire()
+	}
+}
+
+// Reports returns the news of each other live server that has been tried, by name.
+func (m *Monitor) Reports() []Report {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.SortedFunc(maps.Values(m.reports), func(a, b Report) int { return strings.Compare(a.Server.Name, b.Server.Name) })
+}
+
+// Faults lists the servers that gossip and do not answer.
+func (m *Monitor) Faults() []fault.Fault {
+	var faults []fault.Fault
+	for _, r := range m.Reports() {
+		if r.Fault != nil {
+			faults = append(faults, *r.Fault)
+		}
+	}
+	return faults
+}
+
+// Changed is closed when a report next changes.
+func (m *Monitor) Changed() <-chan struct{} { return m.changed.C() }
+
+// Hurry has the servers pinged now, after a call to one failed.
+func (m *Monitor) Hurry() { m.hurry.Fire() }
