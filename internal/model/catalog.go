@@ -1,5 +1,7 @@
 package model
 
+import "slices"
+
 // The states of a health check.
 const (
 	HealthPassing  = "passing"
@@ -178,4 +180,34 @@ type DeregisterRequest struct {
 	Node       string
 	ServiceID  string
 	CheckID    string
+}
+
+// AsNode returns the node that the request describes.
+func (r *RegisterRequest) AsNode() *Node {
+	return &Node{ID: r.ID, Node: r.Node, Address: r.Address, Datacenter: r.Datacenter, TaggedAddresses: r.TaggedAddresses, Meta: r.NodeMeta}
+}
+
+// AllChecks returns Check and Checks as one list with no nil in it.
+func (r *RegisterRequest) AllChecks() []*HealthCheck {
+	all := append([]*HealthCheck{r.Check}, r.Checks...)
+	return slices.DeleteFunc(all, func(c *HealthCheck) bool { return c == nil })
+}
+
+// Flatten joins an instance and its node. The result shares their maps and slices.
+func Flatten(n *Node, s *NodeService) *ServiceNode {
+	flat := &ServiceNode{
+		ID: n.ID, Node: n.Node, Address: n.Address, Datacenter: n.Datacenter,
+		TaggedAddresses: n.TaggedAddresses, NodeMeta: n.Meta,
+		ServiceKind: s.Kind, ServiceID: s.ID, ServiceName: s.Service, ServiceTags: s.Tags,
+		ServiceAddress: s.Address, ServiceTaggedAddresses: s.TaggedAddresses, ServiceWeights: DefaultWeights(),
+		ServiceMeta: s.Meta, ServicePort: s.Port, ServiceSocketPath: s.SocketPath,
+		ServiceEnableTagOverride: s.EnableTagOverride, RaftIndex: s.RaftIndex,
+	}
+	if s.Weights != nil {
+		flat.ServiceWeights = *s.Weights
+	}
+	if s.Meta == nil {
+		flat.ServiceMeta = map[string]string{}
+	}
+	return flat
 }

@@ -66,3 +66,6 @@ type QueryResult struct {
 	// Failovers counts the other datacenters that were tried.
 	Failovers int
 }
+
+// IsTemplate reports whether the query answers every name that starts with its own.
+func (q *PreparedQuery) IsTemplate() bool { return q.Template.Type != "" }
