@@ -152,6 +152,9 @@ func TestUDP(t *testing.T) {
 	addr := server.LocalAddr().String()
 	expect(t, model.CheckDefinition{UDP: addr}, Options{}, "passing", "Success")
 	expect(t, model.CheckDefinition{UDP: addr, Timeout: model.Duration(time.Second)}, Options{}, "passing", "no reply")
+	if os.Getenv("WINECONFIGDIR") != "" {
+		t.Skip("Wine reports no refusals: its SIO_UDP_CONNRESET is a stub")
+	}
 	// A socket connected elsewhere holds a port that refuses everyone else.
 	closed, err := net.Dial("udp", addr)
 	if err != nil {

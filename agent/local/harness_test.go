@@ -33,7 +33,7 @@ type fakeCatalog struct {
 	lose bool
 }
 
-var errOutage = errors.New("No cluster leader")
+var errOutage = errors.New("no leader")
 
 func (f *fakeCatalog) begin(token string) error {
 	f.calls++

@@ -235,7 +235,7 @@ func TestRemoteAlias(t *testing.T) {
 		want(2*time.Second, "warning", "slow")
 		n.remote(func(f *fakeCatalog) { f.fail = func(string) error { return errOutage } })
 		want(10*time.Second, "warning", "slow")
-		want(20*time.Second, "critical", "No cluster leader")
+		want(20*time.Second, "critical", "no leader")
 		n.remote(func(f *fakeCatalog) { f.fail = nil })
 		n.must(n.RemoveCheck("ttl", anyone))
 		want(20*time.Second, "passing", "")
