@@ -31,7 +31,7 @@ const (
 	flagValue flagKind = iota
 	flagSwitch
 	flagPath
-	// flagList and flagPair repeat. As in Consul, they come before the files' values.
+	// flagList values, as in Consul, come before those of the files.
 	flagList
 	flagPair
 )
@@ -146,11 +146,11 @@ func flagSpecs() []flagSpec {
 	}
 }
 
-// readFlags applies either the flags that repeat or all the others.
-func (l *loader) readFlags(settings []flagSetting, repeating bool) {
-	lists := map[string]int{}
+// readFlags applies either the flags that add to lists, or all the others.
+func (l *loader) readFlags(settings []flagSetting, lists bool) {
+	counts := map[string]int{}
 	for _, s := range settings {
-		if repeating != (s.kind == flagList || s.kind == flagPair) {
+		if lists != (s.kind == flagList) {
 			continue
 		}
 		at := place("-"+s.name, 0)
@@ -159,8 +159,8 @@ func (l *loader) readFlags(settings []flagSetting, repeating bool) {
 		case flagPath:
 			v.text = l.repairPath(at, s.text)
 		case flagList:
-			lists[s.key]++
-			v.name = itemName(s.key, lists[s.key])
+			counts[s.key]++
+			v.name = itemName(s.key, counts[s.key])
 		case flagPair:
 			key, text, _ := strings.Cut(s.text, ":")
 			v.node = &node{kind: kindBlock, at: at, members: []member{{key, at, &node{kind: kindString, at: at, text: text}}}}

@@ -77,7 +77,7 @@ func (l *loader) agentKeys() map[string]reader {
 		"log_json":             boolean(&c.Log.JSON),
 		"log_file":             path(&c.Log.File),
 		"log_rotate_bytes":     between(&c.Log.RotateBytes, 0, math.MaxInt),
-		"log_rotate_duration":  duration(&c.Log.RotateDuration),
+		"log_rotate_duration":  interval(&c.Log.RotateDuration),
 		"log_rotate_max_files": atLeast(&c.Log.RotateMaxFiles, -1),
 
 		"telemetry.prometheus_retention_time": duration(&c.Telemetry.PrometheusRetentionTime),
@@ -96,6 +96,8 @@ func (l *loader) agentKeys() map[string]reader {
 
 func parseLogLevel(s string) (hclog.Level, bool) {
 	switch strings.ToLower(s) {
+	case "":
+		return hclog.Info, true
 	case "err":
 		return hclog.Error, true
 	case "warning":
@@ -157,9 +159,9 @@ func (l *loader) clusterKeys() map[string]reader {
 		"disable_coordinates":   boolean(&c.Gossip.DisableCoordinates),
 
 		"performance.raft_multiplier": between(&c.Raft.Multiplier, 1, 10),
-		"raft_snapshot_threshold":     atLeast(&c.Raft.SnapshotThreshold, 1),
+		"raft_snapshot_threshold":     count(&c.Raft.SnapshotThreshold),
 		"raft_snapshot_interval":      interval(&c.Raft.SnapshotInterval),
-		"raft_trailing_logs":          atLeast(&c.Raft.TrailingLogs, 0),
+		"raft_trailing_logs":          count(&c.Raft.TrailingLogs),
 
 		"autopilot.cleanup_dead_servers":      boolean(&c.Autopilot.CleanupDeadServers),
 		"autopilot.last_contact_threshold":    interval(&c.Autopilot.LastContactThreshold),
@@ -176,12 +178,12 @@ func (l *loader) clusterKeys() map[string]reader {
 
 func poolKeys(prefix string, p *Pool) map[string]reader {
 	return map[string]reader{
-		prefix + "gossip_nodes":    atLeast(&p.GossipNodes, 1),
+		prefix + "gossip_nodes":    count(&p.GossipNodes),
 		prefix + "gossip_interval": interval(&p.GossipInterval),
 		prefix + "probe_interval":  interval(&p.ProbeInterval),
 		prefix + "probe_timeout":   interval(&p.ProbeTimeout),
-		prefix + "retransmit_mult": atLeast(&p.RetransmitMult, 1),
-		prefix + "suspicion_mult":  atLeast(&p.SuspicionMult, 1),
+		prefix + "retransmit_mult": count(&p.RetransmitMult),
+		prefix + "suspicion_mult":  count(&p.SuspicionMult),
 	}
 }
 
@@ -193,7 +195,7 @@ func (l *loader) interfaceKeys() map[string]reader {
 		"http_config.response_headers":      responseHeaders(&h.ResponseHeaders),
 		"http_config.block_endpoints":       list(&h.BlockEndpoints, parsed(`a path such as "/v1/kv"`, parseEndpoint)),
 		"http_config.allow_write_http_from": list(&h.AllowWriteFrom, parsed(`a network such as "10.0.0.0/8"`, parseNetwork)),
-		"http_config.max_header_bytes":      atLeast(&h.MaxHeaderBytes, 0),
+		"http_config.max_header_bytes":      count(&h.MaxHeaderBytes),
 		"http_config.allowed_origins":       list(&h.AllowedOrigins, parsed(`an origin such as "https://example.com", or "*"`, parseOrigin)),
 		"http_config.allowed_hosts":         list(&h.AllowedHosts, parsed(`a host name without a port, or "*"`, parseHost)),
 

@@ -75,7 +75,7 @@ func tooDeep(at hcl.Range) *hcl.Diagnostic {
 // characterAdvice explains the characters that word processors and other languages leave behind.
 func characterAdvice(r rune) string {
 	switch r {
-	case '\'', '`':
+	case '\'':
 		return `strings take double quotes`
 	case '“', '”', '„', '‘', '’':
 		return `replace the curly quotes with straight double quotes`

@@ -1,8 +1,9 @@
 package config
 
 import (
-	"errors"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -100,6 +101,8 @@ func explainToken(tok token.Token, message string) string {
 		return backslashAdvice
 	case message == "literal not terminated":
 		return "a string is not closed"
+	case strings.Contains(message, "heredoc"):
+		return "a heredoc opens with <<NAME and closes with a line that holds NAME; nothing may follow either, not even a space"
 	case message != "illegal char":
 		return message
 	case characterAdvice(r) != "":
@@ -110,12 +113,15 @@ func explainToken(tok token.Token, message string) string {
 	return "unexpected character; text must be in double quotes"
 }
 
+var errorPosition = regexp.MustCompile(`At (\d+):\d+: `)
+
 // explain rewords the parser's errors, some of which quote values.
 func (d hclDocument) explain(err error) *hcl.Diagnostic {
 	at := place(d.name, d.lastLine)
-	var positioned *parser.PosError
-	if errors.As(err, &positioned) {
-		at = d.at(positioned.Pos)
+	// Errors inside lists are wrapped as text, so the innermost position is found only there.
+	if all := errorPosition.FindAllStringSubmatch(err.Error(), -1); len(all) > 0 {
+		line, _ := strconv.Atoi(all[len(all)-1][1])
+		at = d.at(token.Pos{Line: line})
 	}
 	switch message := err.Error(); {
 	case strings.Contains(message, "expected comma or list end"):

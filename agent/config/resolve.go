@@ -1,8 +1,6 @@
 package config
 
 import (
-	"cmp"
-	"net/http"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -191,8 +189,6 @@ func (l *loader) resolveLimits() {
 	if !l.isGiven("limits.http_max_body_size") {
 		c.Limits.HTTPMaxBodySize = max(c.Limits.HTTPMaxBodySize, c.Limits.KVMaxValueSize, c.Limits.TxnMaxReqLen)
 	}
-	c.HTTP.MaxHeaderBytes = cmp.Or(c.HTTP.MaxHeaderBytes, http.DefaultMaxHeaderBytes)
-	c.Log.RotateDuration = cmp.Or(c.Log.RotateDuration, Default().Log.RotateDuration)
 	c.Query.DefaultTime = min(c.Query.DefaultTime, c.Query.MaxTime)
 }
 

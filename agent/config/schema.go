@@ -34,6 +34,10 @@ func (s schema) read(v value) error { return s.readBlock(v, "") }
 
 func (s schema) readBlock(v value, prefix string) error {
 	members, err := v.blockMembers()
+	within, parent := "", ""
+	if v.name != "" {
+		within, parent = " in "+v.name, v.name+"."
+	}
 	for _, older := range []bool{true, false} {
 		for _, m := range members {
 			if v.report.full() {
@@ -47,34 +51,33 @@ func (s schema) readBlock(v value, prefix string) error {
 			if isAlias {
 				key = current
 			}
-			name := m.key
-			if v.name != "" {
-				name = v.name + "." + m.key
+			if !s.readKey(key, m.at, value{m.value, parent + m.key, v.report}) {
+				v.report.errorf(m.at, "unknown key %.64q%s%s", m.key, within, advise(key, s.keys()))
 			}
-			s.readKey(key, m.at, value{m.value, name, v.report})
 		}
 	}
 	return err
 }
 
-func (s schema) readKey(key string, at hcl.Range, v value) {
+// readKey reports whether the key is known.
+func (s schema) readKey(key string, at hcl.Range, v value) bool {
 	if r, ok := s.readers[key]; ok {
 		if s.given != nil && v.kind != kindNull {
 			s.given[key] = at
 		}
 		v.read(r)
-		return
+		return true
 	}
 	if a, ok := s.absent[key]; ok {
 		a.apply(v, at)
-		return
+		return true
 	}
-	known := s.keys()
-	if slices.ContainsFunc(known, func(k string) bool { return strings.HasPrefix(k, key+".") }) {
-		v.read(func(v value) error { return s.readBlock(v, key+".") })
-		return
+	prefix := key + "."
+	if !slices.ContainsFunc(s.keys(), func(k string) bool { return strings.HasPrefix(k, prefix) }) {
+		return false
 	}
-	v.report.errorf(at, "unknown key %.100q%s", v.name, advise(key, known))
+	v.read(func(v value) error { return s.readBlock(v, prefix) })
+	return true
 }
 
 func (a absence) apply(v value, at hcl.Range) {

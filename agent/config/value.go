@@ -228,16 +228,25 @@ func duration[T ~int64](to *T) reader {
 	})
 }
 
-// interval is a duration that drives a timer, and so cannot be zero.
-func interval(to *time.Duration) reader {
-	return set(to, func(v value) (time.Duration, error) {
-		d, err := asDuration(v)
-		if err == nil && d == 0 {
-			err = errors.New("must be longer than zero")
+// zeroIsDefault wraps the reader of a setting that cannot be zero, for Consul's
+// files write zero there to ask for the default. That is what *to holds now.
+func zeroIsDefault[T int | time.Duration](to *T, r reader) reader {
+	fallback := *to
+	return func(v value) error {
+		err := r(v)
+		if err == nil && *to == 0 {
+			*to = fallback
+			v.report.warnf(v.at, "%s cannot be zero, so the default of %v applies", v.name, fallback)
 		}
-		return d, err
-	})
+		return err
+	}
 }
+
+// interval is a duration that drives a timer.
+func interval(to *time.Duration) reader { return zeroIsDefault(to, duration(to)) }
+
+// count is a number above zero.
+func count(to *int) reader { return zeroIsDefault(to, atLeast(to, 0)) }
 
 func oneOf(to *string, allowed ...string) reader {
 	return set(to, parsed(fmt.Sprintf("one of %q", allowed), func(s string) (string, bool) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -98,7 +99,7 @@ func (m Machine) functions(all sockaddr.IfAddrs) map[string]function {
 			return joinAddresses(addrs, limit)
 		}}
 	}
-	selector := func(f func(string, string, sockaddr.IfAddrs) (sockaddr.IfAddrs, error)) function {
+	selector := func(f selectFunc) function {
 		return function{[]kind{kindText, kindText, kindAddrs}, func(a []value) (value, error) {
 			return asAddrs(f(a[0].text, a[1].text, a[2].addrs))
 		}}
@@ -128,8 +129,8 @@ func (m Machine) functions(all sockaddr.IfAddrs) map[string]function {
 		"GetInterfaceIP":       named(1, forwardable),
 		"GetInterfaceIPs":      named(len(all), func(sockaddr.IfAddr) bool { return true }),
 
-		"include": selector(sockaddr.IncludeIfs),
-		"exclude": selector(sockaddr.ExcludeIfs),
+		"include": selector(literalNetworks(sockaddr.IncludeIfs)),
+		"exclude": selector(literalNetworks(sockaddr.ExcludeIfs)),
 		"math":    selector(sockaddr.IfAddrsMath),
 		"sort":    ordering(m.sort),
 		"unique":  ordering(sockaddr.UniqueIfAddrsBy),
@@ -151,6 +152,24 @@ func (m Machine) functions(all sockaddr.IfAddrs) map[string]function {
 			}
 			return asAddrs(sockaddr.OffsetIfAddrs(a[0].number, a[1].addrs))
 		}},
+	}
+}
+
+type selectFunc func(selector, param string, addrs sockaddr.IfAddrs) (sockaddr.IfAddrs, error)
+
+// literalNetworks keeps go-sockaddr from looking up a malformed network in DNS.
+func literalNetworks(f selectFunc) selectFunc {
+	return func(selector, param string, addrs sockaddr.IfAddrs) (sockaddr.IfAddrs, error) {
+		if strings.ToLower(selector) != "network" {
+			return f(selector, param, addrs)
+		}
+		for network := range strings.SplitSeq(param, "|") {
+			_, notPrefix := netip.ParsePrefix(network)
+			if _, notAddr := netip.ParseAddr(network); notPrefix != nil && notAddr != nil {
+				return nil, fmt.Errorf("%q is not a network such as 10.0.0.0/8", network)
+			}
+		}
+		return f(selector, param, addrs)
 	}
 }
 
