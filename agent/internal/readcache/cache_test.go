@@ -1,0 +1,165 @@
+package readcache
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"example.com/muster/internal/rpc"
+)
+
+var roomy = Limits{Entries: 64, Bytes: 1 << 20}
+
+func read(ctx context.Context, c *Cache[string], f *fakeServer, name string, o rpc.Options) outcome {
+	req := &rpc.Request{Options: o, Body: []byte(name)}
+	value, meta, err := c.Read(ctx, KeyOf(req, ""), req, f.render)
+	return outcome{value, meta.Index, err}
+}
+
+// watch starts n blocking reads and returns once they are blocked.
+func watch(ctx context.Context, c *Cache[string], f *fakeServer, n int, index uint64, wait time.Duration) chan outcome {
+	out := make(chan outcome, n)
+	for range n {
+		go func() { out <- read(ctx, c, f, "", rpc.Options{MinIndex: index, MaxWait: wait}) }()
+	}
+	synctest.Wait()
+	return out
+}
+
+func expect(t *testing.T, got, want outcome) {
+	t.Helper()
+	if got.value != want.value || got.index != want.index || !errors.Is(got.err, want.err) {
+		t.Fatalf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestEveryReadAsksButOnlyChangesTravel(t *testing.T) {
+	f := newFake(big("a"))
+	c := NewCache[string](f, roomy)
+	for range 5 {
+		expect(t, read(t.Context(), c, f, "", rpc.Options{}), outcome{"a", 1, nil})
+	}
+	f.put(big("a"))
+	expect(t, read(t.Context(), c, f, "", rpc.Options{}), outcome{"a", 2, nil})
+	f.put(big("b"))
+	expect(t, read(t.Context(), c, f, "", rpc.Options{}), outcome{"b", 3, nil})
+	if f.calls.Load() != 7 || f.bodies.Load() != 2 || f.renders.Load() != 2 {
+		t.Errorf("%d calls, %d bodies, %d renderings; want 7, 2, 2", f.calls.Load(), f.bodies.Load(), f.renders.Load())
+	}
+}
+
+func TestCacheStaysWithinItsLimits(t *testing.T) {
+	for _, tc := range []struct{ size, want int }{{10, 0}, {1000, 64}, {100 << 10, 10}, {2 << 20, 0}} {
+		f := newFake(strings.Repeat(" ", tc.size))
+		c := NewCache[string](f, roomy)
+		for i := range min(100, 4<<20/tc.size) {
+			expect(t, read(t.Context(), c, f, strconv.Itoa(i), rpc.Options{}), outcome{strconv.Itoa(i), 1, nil})
+		}
+		if len(c.kept) != tc.want || c.order.Len() != tc.want || c.bytes > roomy.Bytes || c.bytes < tc.want*tc.size {
+			t.Errorf("results of %d bytes: kept %d in %d bytes, want %d", tc.size, len(c.kept), c.bytes, tc.want)
+		}
+	}
+}
+
+func TestWatchersShareOneCallAndOneRendering(t *testing.T) {
+	for _, pad := range []func(string) string{big, strings.Clone} {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFake(pad("a"))
+			c := NewCache[string](f, roomy)
+			out := watch(t.Context(), c, f, 1000, 1, time.Hour)
+			f.put(pad("a"))
+			time.Sleep(3 * sharedMaxWait)
+			synctest.Wait()
+			if f.blocked.Load() != 1 || len(out) != 0 {
+				t.Fatalf("%d calls blocked and %d watchers woke", f.blocked.Load(), len(out))
+			}
+			f.put(pad("b"))
+			for range 1000 {
+				expect(t, <-out, outcome{"b", 3, nil})
+			}
+			if f.renders.Load() != 1 || len(c.waits) != 0 {
+				t.Errorf("%d renderings, %d waits left", f.renders.Load(), len(c.waits))
+			}
+		})
+	}
+}
+
+func TestWatchersLeaveOneByOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake("a")
+		c := NewCache[string](f, roomy)
+		ctx, cancel := context.WithCancel(t.Context())
+		began := time.Now()
+		short := watch(t.Context(), c, f, 1, 1, 16*time.Second)
+		long := watch(ctx, c, f, 1, 1, time.Hour)
+		expect(t, <-short, outcome{"a", 1, nil})
+		if took := time.Since(began); took < 16*time.Second || took > 17*time.Second {
+			t.Errorf("the short wait took %v", took)
+		}
+		if synctest.Wait(); f.blocked.Load() != 1 {
+			t.Fatal("the shared call ended with its first watcher")
+		}
+		cancel()
+		expect(t, <-long, outcome{err: context.Canceled})
+		if synctest.Wait(); f.blocked.Load() != 0 || len(c.waits) != 0 {
+			t.Fatal("the shared call outlived its last watcher")
+		}
+	})
+}
+
+func TestEveryWatcherWakes(t *testing.T) {
+	for name, tc := range map[string]struct {
+		change func(*fakeServer)
+		want   outcome
+	}{
+		"revoked":    {func(f *fakeServer) { f.err = errDenied }, outcome{err: errDenied}},
+		"outage":     {func(f *fakeServer) { f.err = errDown }, outcome{err: errDown}},
+		"restore":    {func(f *fakeServer) { f.index = 1 }, outcome{"b", 1, nil}},
+		"new rights": {func(f *fakeServer) { f.text = "c" }, outcome{"c", 2, nil}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				f := newFake("a")
+				f.put("b")
+				out := watch(t.Context(), NewCache[string](f, roomy), f, 10, 2, time.Hour)
+				f.update(func() { tc.change(f) })
+				if synctest.Wait(); len(out) != 10 {
+					t.Fatalf("%d of 10 woke", len(out))
+				}
+				for range 10 {
+					expect(t, <-out, tc.want)
+				}
+			})
+		})
+	}
+}
+
+func TestLateWatcherIgnoresAnAnswerOlderThanItsOwnRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake("a")
+		f.gate = make(chan struct{})
+		c := NewCache[string](f, roomy)
+		early := watch(t.Context(), c, f, 1, 1, time.Hour)
+		f.put("b")
+		synctest.Wait()
+		f.put("a")
+		late := watch(t.Context(), c, f, 1, 3, time.Hour)
+		close(f.gate)
+		expect(t, <-early, outcome{"b", 2, nil})
+		synctest.Wait()
+		f.put("c")
+		expect(t, <-late, outcome{"c", 4, nil})
+	})
+}
+
+func TestPanicInRenderIsAnError(t *testing.T) {
+	req := &rpc.Request{}
+	_, _, err := NewCache[string](newFake("a"), roomy).Read(t.Context(), KeyOf(req, ""), req, func([]byte) (string, int, error) { panic("oops") })
+	if err == nil || !strings.Contains(err.Error(), "oops") {
+		t.Fatalf("got %v", err)
+	}
+}
