@@ -7,8 +7,8 @@ import (
 
 // Calls on network coordinates.
 const (
-	// CoordinateUpdate returns once the leader has queued the coordinate for its next batch.
-	CoordinateUpdate rpc.Write[model.NodeCoordinate, rpc.None]   = "Coordinate.Update"
+	// CoordinateUpdate queues a coordinate for the next batch. It returns false if the node is not in the catalog.
+	CoordinateUpdate rpc.Write[model.NodeCoordinate, bool]       = "Coordinate.Update"
 	CoordinateNodes  rpc.Read[rpc.None, []*model.NodeCoordinate] = "Coordinate.Nodes"
 	// CoordinateNode takes a node's name, and gives nil if it has no coordinate.
 	CoordinateNode rpc.Read[string, *model.NodeCoordinate] = "Coordinate.Node"
