@@ -42,18 +42,18 @@ func RegisterCatalog(d *dispatch.Dispatcher, o CatalogOptions) {
 	registerHealth(d)
 }
 
-// admitRegister fills in the defaults of q's service and checks, which the handler then shares.
 func (o CatalogOptions) admitRegister(c *dispatch.Context, q model.RegisterRequest) error {
 	q.Datacenter = o.Datacenter
-	invalid := q.Prepare()
-	if err := mayRegister(c, &q); err != nil {
-		return err
-	}
-	return invalid
+	// The permissions depend on the defaults. The handler reports what is invalid.
+	_ = q.Prepare()
+	return mayRegister(c, &q)
 }
 
 func (o CatalogOptions) register(ctx context.Context, c *dispatch.Context, q model.RegisterRequest) (rpc.None, error) {
 	q.Datacenter = o.Datacenter
+	if err := q.Prepare(); err != nil {
+		return rpc.None{}, err
+	}
 	return state.CatalogRegister.Run(ctx, c.Log, q)
 }
 
