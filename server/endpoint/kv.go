@@ -1,0 +1,84 @@
+package endpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"example.com/muster/internal/acl"
+	"example.com/muster/internal/calls"
+	"example.com/muster/internal/model"
+	"example.com/muster/internal/rpc"
+	"example.com/muster/server/dispatch"
+	"example.com/muster/server/state"
+)
+
+// KVOptions configure the KV store. Zero limits take their defaults.
+type KVOptions struct {
+	// MaxValueSize is limits.kv_max_value_size.
+	MaxValueSize int64
+	// KeyListPolicy is acl.enable_key_list_policy: listing a prefix needs the list level on it.
+	KeyListPolicy bool
+}
+
+// RegisterKV adds the KV calls.
+func RegisterKV(d *dispatch.Dispatcher, o KVOptions) {
+	dispatch.Read(d, calls.KVGet, dispatch.Needs(func(key string) acl.Need { return acl.Read(acl.Key, key) }),
+		func(c *dispatch.Context, key string) (*model.KVEntry, uint64, error) {
+			e, index := state.KVGet(c.View, key)
+			return e, index, nil
+		})
+
+	dispatch.Read(d, calls.KVList, dispatch.Check(o.mayList),
+		func(c *dispatch.Context, prefix string) ([]*model.KVEntry, uint64, error) {
+			entries, index := state.KVList(c.View, prefix, keyVisibleTo(c))
+			return entries, index, nil
+		})
+
+	mayListKeys := func(c *dispatch.Context, q calls.KVKeysRequest) error { return o.mayList(c, q.Prefix) }
+	dispatch.Read(d, calls.KVKeys, dispatch.Check(mayListKeys),
+		func(c *dispatch.Context, q calls.KVKeysRequest) ([]string, uint64, error) {
+			keys, index := state.KVKeys(c.View, q.Prefix, q.Separator, keyVisibleTo(c))
+			return keys, index, nil
+		})
+
+	dispatch.Write(d, calls.KVApply, dispatch.Needs(kvWriteNeed),
+		func(ctx context.Context, c *dispatch.Context, op model.KVOp) (bool, error) {
+			if !op.Verb.Writes() {
+				return false, rpc.Errorf(rpc.Invalid, "unknown KV verb %.40q", op.Verb)
+			}
+			if err := o.validate(op); err != nil {
+				return false, err
+			}
+			return state.KVApply.Run(ctx, c.Log, op)
+		})
+}
+
+func keyVisibleTo(c *dispatch.Context) func(key string) bool {
+	return func(key string) bool { return c.Sees(acl.Read(acl.Key, key)) }
+}
+
+func kvWriteNeed(op model.KVOp) acl.Need {
+	if op.Verb == model.KVDeleteTree {
+		return acl.WriteTree(acl.Key, op.Key)
+	}
+	return acl.Write(acl.Key, op.Key)
+}
+
+func (o KVOptions) mayList(c *dispatch.Context, prefix string) error {
+	if !o.KeyListPolicy {
+		return nil
+	}
+	return acl.Require(c.Authz, acl.List(prefix))
+}
+
+func (o KVOptions) validate(op model.KVOp) error {
+	if op.Key == "" && op.Verb != model.KVDeleteTree && op.Verb != model.KVGetTree {
+		return errors.New("Must provide key") //nolint:staticcheck // Consul's text.
+	}
+	if most := cmp.Or(o.MaxValueSize, model.DefaultKVMaxValueSize); int64(len(op.Value)) > most {
+		return rpc.Errorf(rpc.TooLarge, "Value for key %.200q is too large (%d > %d bytes); see limits.kv_max_value_size on the servers",
+			op.Key, len(op.Value), most)
+	}
+	return nil
+}
