@@ -23,11 +23,12 @@ func splitPairs(text string) ([]keyValue, error) {
 		key, rest, err := readWord(text, true)
 		label := pairLabel(key, pairs)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", label, err)
+			return nil, fmt.Errorf("%s: %w", itemLabel(pairs), err)
 		}
 		rest, ok := strings.CutPrefix(skipSpace(rest), "=")
 		if !ok || key == "" {
-			return nil, fmt.Errorf("%s is not key=value; put quotes around a value that holds a space", label)
+			label = itemLabel(pairs) // a word on its own may be a value that lost its key
+			return nil, fmt.Errorf("%s is not key=value; give each key a value, and put quotes around a value that holds a space", label)
 		}
 		text = skipSpace(rest)
 		value, after, err := readWord(text, false)
@@ -47,10 +48,12 @@ func splitPairs(text string) ([]keyValue, error) {
 func pairLabel(key string, before []keyValue) string {
 	afterSecret := len(before) > 0 && soundsSecret(before[len(before)-1].key)
 	if afterSecret || !isPlainName(key) {
-		return fmt.Sprintf("item %d", len(before)+1)
+		return itemLabel(before)
 	}
 	return strconv.Quote(key)
 }
+
+func itemLabel(before []keyValue) string { return fmt.Sprintf("item %d", len(before)+1) }
 
 func isPlainName(name string) bool {
 	return name != "" && len(name) <= 32 && !strings.ContainsFunc(name, func(r rune) bool {

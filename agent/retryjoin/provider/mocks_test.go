@@ -1,0 +1,186 @@
+package provider
+
+import (
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"example.com/muster/internal/cloudmock"
+)
+
+// These clouds have no emulator, so the mocks follow the shapes of their documented replies.
+
+// machine is a virtual machine in any of them.
+type machine struct {
+	ip, role, zone string
+	stopped        bool
+}
+
+func running(ip string) machine { return machine{ip: ip, role: "server", zone: "west-a"} }
+
+func (m machine) status(up, down string) string {
+	if m.stopped {
+		return down
+	}
+	return up
+}
+
+func authorized(next http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer "+canary {
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		next(w, r)
+	}
+}
+
+func serve(t *testing.T, routes map[string]http.HandlerFunc) *cloudmock.Server {
+	mux := http.NewServeMux()
+	for pattern, handler := range routes {
+		mux.Handle(pattern, handler)
+	}
+	return cloudmock.Serve(t, mux.ServeHTTP)
+}
+
+// pageOf renders the two machines on the page that param numbers. next is zero on the last page.
+func pageOf(r *http.Request, param string, machines []machine, render func(machine) string) (items string, next int) {
+	number, _ := strconv.Atoi(r.FormValue(param))
+	number = max(number, 1)
+	if 2*number < len(machines) {
+		next = number + 1
+	}
+	return strings.Join(each(machines[2*number-2:min(2*number, len(machines))], render), ","), next
+}
+
+func unlessLast(next int, format string) string {
+	if next == 0 {
+		return "null"
+	}
+	return fmt.Sprintf(format, next)
+}
+
+func withRole(machines []machine, role string) (kept []machine) {
+	for _, m := range machines {
+		if m.role == role {
+			kept = append(kept, m)
+		}
+	}
+	return kept
+}
+
+func digitalOceanAPI(t *testing.T, machines []machine) *cloudmock.Server {
+	return serve(t, map[string]http.HandlerFunc{"GET /v2/droplets": authorized(func(w http.ResponseWriter, r *http.Request) {
+		items, next := pageOf(r, "page", withRole(machines, r.FormValue("tag_name")), func(m machine) string {
+			return fmt.Sprintf(`{"name":%[1]q,"status":%q,"region":{"slug":%q},"networks":{
+				"v4":[{"ip_address":"127.9.9.9","type":"public"},{"ip_address":%[1]q,"type":"private"}],
+				"v6":[{"ip_address":"2001:db8::1","type":"public"}]}}`, m.ip, m.status("active", "off"), m.zone)
+		})
+		fmt.Fprintf(w, `{"droplets":[%s],"links":{"pages":{"next":%s}}}`, items, unlessLast(next, `"http://127.0.0.1:0/v2/droplets?page=%d"`))
+	})})
+}
+
+func hetznerAPI(t *testing.T, machines []machine) *cloudmock.Server {
+	return serve(t, map[string]http.HandlerFunc{"GET /v1/servers": authorized(func(w http.ResponseWriter, r *http.Request) {
+		items, next := pageOf(r, "page", withRole(machines, strings.TrimPrefix(r.FormValue("label_selector"), "role=")), func(m machine) string {
+			return fmt.Sprintf(`{"name":%[1]q,"status":%q,"datacenter":{"location":{"name":%q}},"private_net":[{"ip":%[1]q}],
+				"public_net":{"ipv4":{"ip":"127.9.9.9"},"ipv6":{"ip":"2001:db8::/64"}}}`, m.ip, m.status("running", "off"), m.zone)
+		})
+		fmt.Fprintf(w, `{"servers":[%s],"meta":{"pagination":{"next_page":%s}}}`, items, unlessLast(next, "%d"))
+	})})
+}
+
+func gceAPI(t *testing.T, machines []machine) *cloudmock.Server {
+	return serve(t, map[string]http.HandlerFunc{"GET /compute/v1/projects/proj/aggregated/instances": authorized(func(w http.ResponseWriter, r *http.Request) {
+		zones := map[string]bool{}
+		var items []string
+		_, next := pageOf(r, "pageToken", machines, func(m machine) string {
+			instance := fmt.Sprintf(`{"name":%[1]q,"status":%q,"tags":{"items":[%[3]q]},"labels":{"role":%[3]q},
+				"networkInterfaces":[{"networkIP":%[1]q}]}]}`, m.ip, m.status("RUNNING", "TERMINATED"), m.role)
+			if zones[m.zone] {
+				items[0] = strings.TrimSuffix(items[0], "]}") + "," + instance
+			} else {
+				items = append(items, fmt.Sprintf(`"zones/%s":{"instances":[%s`, m.zone, instance))
+			}
+			zones[m.zone] = true
+			return ""
+		})
+		items = append(items, `"zones/empty":{"warning":{"code":"NO_RESULTS_ON_PAGE"}}`)
+		fmt.Fprintf(w, `{"items":{%s},"nextPageToken":%s}`, strings.Join(items, ","), unlessLast(next, `"%d"`))
+	})})
+}
+
+func issueToken(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "application/json")
+	fmt.Fprintf(w, `{"access_token":%q,"token_type":"Bearer","expires_in":3599,"expires_on":"%d"}`, canary, time.Now().Add(time.Hour).Unix())
+}
+
+func needsHeader(name, value string, next func(http.ResponseWriter)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get(name) != value {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		next(w)
+	}
+}
+
+func gceMetadata(t *testing.T) *cloudmock.Server {
+	m := serve(t, map[string]http.HandlerFunc{
+		"GET /computeMetadata/v1/instance/service-accounts/default/token": needsHeader("Metadata-Flavor", "Google", issueToken),
+		"GET /computeMetadata/v1/project/project-id":                      needsHeader("Metadata-Flavor", "Google", func(w http.ResponseWriter) { fmt.Fprint(w, "proj") }),
+	})
+	t.Setenv("GCE_METADATA_HOST", strings.TrimPrefix(m.URL, "http://"))
+	return m
+}
+
+func azureAPI(t *testing.T, machines []machine) *cloudmock.Server {
+	list := func(render func(machine) string) http.HandlerFunc {
+		return authorized(func(w http.ResponseWriter, r *http.Request) {
+			items, next := pageOf(r, "skip", machines, render)
+			fmt.Fprintf(w, `{"value":[%s],"nextLink":%s}`, items, unlessLast(next, `"http://`+r.Host+r.URL.Path+`?skip=%d"`))
+		})
+	}
+	interfaces := list(func(m machine) string {
+		return fmt.Sprintf(`{"name":%[1]q,"tags":{"Role":%q},"properties":{"virtualMachine":{"id":"/rg/%[1]s"},
+			"ipConfigurations":[{"properties":{"privateIPAddress":%[1]q}}]}}`, m.ip, m.role)
+	})
+	vms := list(func(m machine) string {
+		return fmt.Sprintf(`{"id":"/RG/%s","properties":{"instanceView":{"statuses":[
+			{"code":"ProvisioningState/succeeded"},{"code":"PowerState/%s"}]}}}`, m.ip, m.status("running", "deallocated"))
+	})
+	const set = "GET /subscriptions/sub/resourceGroups/rg/providers/Microsoft.Compute/virtualMachineScaleSets/set/"
+	return serve(t, map[string]http.HandlerFunc{
+		"GET /subscriptions/sub/providers/Microsoft.Network/networkInterfaces": interfaces,
+		"GET /subscriptions/sub/providers/Microsoft.Compute/virtualMachines":   vms,
+		set + "networkInterfaces": interfaces,
+		set + "virtualMachines":   vms,
+	})
+}
+
+const azureSecret = "CANARY-azure=="
+
+// azureLogin is both the token service and the metadata service.
+func azureLogin(t *testing.T) *cloudmock.Server {
+	return serve(t, map[string]http.HandlerFunc{
+		"POST /tenant/oauth2/v2.0/token": func(w http.ResponseWriter, r *http.Request) {
+			proof := r.FormValue("client_secret") + r.FormValue("client_assertion")
+			if proof != azureSecret || r.FormValue("client_id") != "client" || r.FormValue("scope") != "https://management.azure.com/.default" {
+				w.WriteHeader(http.StatusUnauthorized)
+				fmt.Fprintf(w, `{"error":"invalid_client","error_description":"AADSTS7000215: %s is wrong"}`, proof)
+				return
+			}
+			issueToken(w)
+		},
+		"GET /metadata/identity/oauth2/token": needsHeader("Metadata", "true", issueToken),
+		"GET /app-service":                    needsHeader("X-Identity-Header", "proof", issueToken),
+		"GET /metadata/instance/compute":      needsHeader("Metadata", "true", func(w http.ResponseWriter) { fmt.Fprint(w, `{"subscriptionId":"sub"}`) }),
+	})
+}
+
+func azureSecretKeys(login *cloudmock.Server) string {
+	return " subscription_id=sub tenant_id=tenant client_id=client secret_access_key=" + azureSecret + " authority_host=" + login.URL
+}
