@@ -12,16 +12,38 @@ import (
 	"example.com/muster/agent/retryjoin/internal/program"
 )
 
-// execTimeout allows for interpreters and cloud CLIs, which are slow to start on a booting host.
-const execTimeout = 3 * DefaultTimeout
-
 // execProvider runs a program that prints addresses.
 type execProvider struct {
 	argv    []string
 	secrets *scrubber
 }
 
-func (s *Source) initExec(command string) error {
+// cutExec recognises exec=COMMAND. Since the command takes the rest of the entry, the port= and
+// timeout= that every source has go before it.
+func cutExec(entry string) (options []string, command string, ok bool) {
+	for strings.HasPrefix(entry, "port=") || strings.HasPrefix(entry, "timeout=") {
+		option := entry
+		if end := strings.IndexFunc(entry, unicode.IsSpace); end >= 0 {
+			option = entry[:end]
+		}
+		options, entry = append(options, option), skipSpace(entry[len(option):])
+	}
+	command, ok = strings.CutPrefix(entry, "exec=")
+	return options, command, ok
+}
+
+func (s *Source) initExec(options []string, command string) error {
+	common := Args{values: map[string]string{}}
+	for _, option := range options {
+		key, value, _ := strings.Cut(option, "=")
+		if common.Has(key) {
+			return fmt.Errorf("%q is given twice", key)
+		}
+		common.values[key] = value
+	}
+	if err := s.readCommonKeys(common, DefaultTimeout); err != nil {
+		return err
+	}
 	argv, err := splitCommand(command)
 	if err != nil {
 		return fmt.Errorf("exec=: %w", err)
@@ -29,11 +51,11 @@ func (s *Source) initExec(command string) error {
 	if len(argv) == 0 || argv[0] == "" {
 		return errors.New("exec= needs a program, as in exec=/usr/local/bin/find-servers")
 	}
-	s.provider, s.timeout = execProvider{argv, s.secrets}, execTimeout
-	s.identity = fmt.Sprintf("exec=%q", argv)
+	s.provider = execProvider{argv, s.secrets}
+	s.identity = fmt.Sprintf("%d %v exec=%q", s.port, s.timeout, argv)
 	s.secrets.fixed = secretArguments(argv[1:])
 	// Nothing says which arguments are secret, so none is shown.
-	s.shown = "exec=" + quoteWord(argv[0], false)
+	s.shown = strings.Join(append(options, "exec="+quoteWord(argv[0], false)), " ")
 	if len(argv) > 1 {
 		s.shown += " " + hidden
 	}
@@ -49,7 +71,9 @@ func (p execProvider) Lookup(ctx context.Context) (Result, error) {
 	if err == nil {
 		result.Addrs, err = addrlist.Text(out)
 	}
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return result, &Error{Hint: "if the program needs longer, start the entry with timeout=, as in timeout=1m exec=…", Err: err}
+	} else if err != nil {
 		return result, &Error{Hint: "run the program by hand as the agent's user; it must print addresses and exit 0", Err: err}
 	}
 	return result, nil

@@ -56,11 +56,11 @@ func (r Registry) parse(entry string, remote bool) (*Source, error) {
 			"the entry is wrapped in literal quotes, which were ignored; remove them, since no shell does")
 	}
 	var err error
-	switch command, isExec := strings.CutPrefix(entry, "exec="); {
+	switch options, command, isExec := cutExec(entry); {
 	case isExec && remote && !r.remoteExec:
 		err = fmt.Errorf("exec= is %w", ErrLocalOnly)
 	case isExec:
-		err = source.initExec(command)
+		err = source.initExec(options, command)
 	case strings.Contains(entry, "="):
 		err = r.initProvider(source, entry, remote)
 	default:

@@ -130,7 +130,7 @@ func TestParseErrorsHelpAndHideValues(t *testing.T) {
 
 func TestParseRemoteRefusesWhatIsLocal(t *testing.T) {
 	for _, entry := range []string{
-		`exec=x`, `"exec=x"`, `provider=disk path=x`, `provider=cloud endpoint=http://127.0.0.1`,
+		`exec=x`, `"exec=x"`, `port=1 timeout=1s exec=x`, `provider=disk path=x`, `provider=cloud endpoint=http://127.0.0.1`,
 		`provider=cloud "endpoint"=x`, `provider=cloud token_file=x`, `provider=cloud token_env=X`,
 	} {
 		mustParseEntry(t, entry)
@@ -218,7 +218,7 @@ func FuzzParse(f *testing.F) {
 		if remote, remoteErr := registry.ParseRemote(text); remoteErr == nil && !remote.Equal(source) {
 			t.Fatalf("ParseRemote accepted what Parse reads as %v, %v", source, err)
 		}
-		if err == nil && !strings.Contains(source.String(), hidden) && !strings.HasPrefix(source.String(), "exec=") {
+		if err == nil && !strings.Contains(source.String(), hidden) && !strings.Contains(source.String(), "exec=") {
 			if again, err := registry.Parse(source.String()); err != nil || !again.Equal(source) {
 				t.Fatalf("%s does not read back: %v", source, err)
 			}

@@ -105,7 +105,7 @@ func (s *Source) Lookup(ctx context.Context, defaultPort uint16) (Found, error) 
 		text = fmt.Sprintf("timed out after %v: %s", s.timeout, text)
 		failure.Hint = cmp.Or(failure.Hint, "check that the source is reachable from this host, or raise timeout=")
 	}
-	failure.Hint = clean(failure.Hint, maxMessageBytes)
+	failure.Hint = clean(cmp.Or(failure.Hint, "check the source; `agent discover` runs an entry by itself"), maxMessageBytes)
 	failure.Err = &scrubbedError{text: clean(text, maxMessageBytes), ended: limited.Err()}
 	return found, &failure
 }

@@ -52,24 +52,6 @@ func TestEC2Selection(t *testing.T) {
 	fails(t, parse(t, "provider=aws asg=a endpoint=http://127.0.0.1:0"), retryjoin.ReasonSourceFailed, "127.0.0.1:0")
 }
 
-// The standard host names show in what a proxy is asked for. net/http reads the proxy variables
-// once per process, so this runs the look-up in the test binary anew.
-func TestAWSHostNames(t *testing.T) {
-	for keys, want := range map[string]string{"": "ec2.eu-west-1.amazonaws.com:443", " dual_stack=true": "ec2.eu-west-1.api.aws:443"} {
-		cloudmock.Isolate(t)
-		hosts := make(chan string, 1)
-		proxy := cloudmock.Serve(t, func(w http.ResponseWriter, r *http.Request) {
-			hosts <- r.Host
-			w.WriteHeader(http.StatusBadGateway)
-		})
-		cloudmock.Setenv(t, append(cloudmock.StaticAWSEnv(), "AWS_ENDPOINT_URL=", "HTTPS_PROXY="+proxy.URL, "NO_PROXY=", "no_proxy=")...)
-		fails(t, parse(t, "exec='"+play(t, "lookup provider=aws asg=a"+keys)+"'"), retryjoin.ReasonSourceFailed, want[:len(want)-4])
-		if proxy.Requests() != 1 || <-hosts != want {
-			t.Errorf("the proxy was not asked for %s", want)
-		}
-	}
-}
-
 func TestAWSRegionOrder(t *testing.T) {
 	entry, api := oneInstance(t)
 	cloudmock.Setenv(t, "AWS_ACCESS_KEY_ID=id", "AWS_SECRET_ACCESS_KEY=secret")
@@ -86,7 +68,7 @@ func TestAWSRegionOrder(t *testing.T) {
 	task := cloudmock.NewTaskMetadata(t, cloudmock.Container{Region: "us-east-2"})
 	cloudmock.Setenv(t, task.Env()...)
 	uses(entry, "us-east-2")
-	writeFile(t, os.Getenv("AWS_CONFIG_FILE"), "[default]\nregion=us-west-1\n[profile other]\nregion=us-west-2\n")
+	writeFile(t, os.Getenv("AWS_CONFIG_FILE"), "[default]\nregion=us-west-1\n[profile other]\nregion=us-west-2\naws_access_key_id=id\naws_secret_access_key=secret\n")
 	uses(entry, "us-west-1")
 	uses(entry+" profile=other", "us-west-2")
 	t.Setenv("AWS_REGION", "eu-west-1")

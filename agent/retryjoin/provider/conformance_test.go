@@ -20,7 +20,7 @@ type subject struct {
 	name string
 	// permission is what a refusal must name. It is empty where refusals cannot be told apart.
 	permission string
-	// program marks a source that sees no HTTP headers and takes no keys of the mock's.
+	// program marks a source that passes on no HTTP headers.
 	program bool
 	start   func(t *testing.T, ips []string) (entry string, mock *cloudmock.Server)
 }
@@ -143,19 +143,16 @@ func TestConformance(t *testing.T) {
 			mock.Heal()
 			finds(t, source, all)
 		})
-		if s.name == "exec" {
-			continue // it has no keys
-		}
 		run("deadline", ips, func(t *testing.T, entry string, mock *cloudmock.Server) {
 			mock.Fail(cloudmock.Fault{Silent: true})
-			_, err := parse(t, entry+" timeout=100ms").Lookup(t.Context(), 8301)
+			_, err := parse(t, "timeout=100ms "+entry).Lookup(t.Context(), 8301)
 			if !errors.Is(err, context.DeadlineExceeded) {
 				t.Errorf("got %v", err)
 			}
 			keepsSecrets(t, fmt.Sprint(err))
 		})
 		run("port", ips[:1], func(t *testing.T, entry string, _ *cloudmock.Server) {
-			finds(t, parse(t, entry+" port=9301"), "127.0.0.1:9301")
+			finds(t, parse(t, "port=9301 "+entry), "127.0.0.1:9301")
 		})
 	}
 }

@@ -1,7 +1,6 @@
 package provider
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -51,13 +50,6 @@ func TestMain(m *testing.M) {
 	case "record":
 		_ = os.WriteFile(detail, fmt.Appendf(nil, "%s|%s|%s", strings.Join(os.Args[1:], " "), os.Getenv("OS_PASSWORD"), os.Getenv("OS_INSECURE")), 0o600)
 		fmt.Println("127.0.0.1 127.0.0.2:9")
-	case "lookup":
-		source, err := retryjoin.NewRegistry(specs()...).Parse(detail)
-		if err == nil {
-			_, err = source.Lookup(context.Background(), 8301)
-		}
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
 	case "relay": // prints what the mock at detail says
 		os.Exit(relay(detail))
 	}

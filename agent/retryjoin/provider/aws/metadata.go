@@ -33,7 +33,7 @@ type instanceMetadata struct {
 	client *imds.Client
 	http   *http.Client
 
-	asked, answered, tokenTimedOut atomic.Bool
+	asked, answered, tokenTimedOut, wantsToken atomic.Bool
 }
 
 func (m *instanceMetadata) connect(config sdk.Config) {
@@ -46,6 +46,7 @@ func (m *instanceMetadata) Do(req *http.Request) (*http.Response, error) {
 	m.asked.Store(true)
 	resp, err := m.http.Do(req)
 	m.answered.Store(err == nil)
+	m.wantsToken.Store(err == nil && resp.StatusCode == http.StatusUnauthorized)
 	if req.Method == http.MethodPut {
 		m.tokenTimedOut.Store(errors.Is(err, context.DeadlineExceeded))
 	}
@@ -63,8 +64,6 @@ func (m *instanceMetadata) GetMetadata(ctx context.Context, in *imds.GetMetadata
 
 // explain gives ReasonMetadataUnreachable to an error that was not the service's own answer.
 func (m *instanceMetadata) explain(ctx context.Context, err error) error {
-	var status interface{ HTTPStatusCode() int }
-	wantsToken := errors.As(err, &status) && status.HTTPStatusCode() == http.StatusUnauthorized
 	failure := &retryjoin.Error{Reason: retryjoin.ReasonMetadataUnreachable, Hint: unreachableHint, Err: err}
 	if cause := (*retryjoin.Error)(nil); errors.As(err, &cause) {
 		failure.Err = cause.Err
@@ -74,7 +73,7 @@ func (m *instanceMetadata) explain(ctx context.Context, err error) error {
 	switch {
 	case !m.asked.Load():
 		return errors.New("the instance metadata service is turned off (AWS_EC2_METADATA_DISABLED)")
-	case m.tokenTimedOut.Load() && wantsToken:
+	case m.tokenTimedOut.Load() && m.wantsToken.Load():
 		// Only the token's reply is limited in hops, so this pattern has one cause.
 		failure.Hint, failure.Err = hopLimitHint, errors.New("the instance metadata service requires a token, but its token never arrives")
 	case m.answered.Load() && ctx.Err() == nil:

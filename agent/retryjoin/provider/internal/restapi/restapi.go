@@ -97,7 +97,9 @@ func (c Caller) Get(ctx context.Context, target string, limit int64) ([]byte, er
 		req.Header.Set("Authorization", "Bearer "+c.Token)
 	}
 	resp, err := c.Client.Do(req)
-	if err != nil {
+	if ReasonOf(err) != "" {
+		return nil, withoutURL(err)
+	} else if err != nil {
 		return nil, fmt.Errorf("no answer from %s: %w", req.URL.Host, withoutURL(err))
 	}
 	defer resp.Body.Close()

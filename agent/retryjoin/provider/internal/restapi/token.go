@@ -34,6 +34,9 @@ func (t metadataTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 	ctx, cancel := context.WithTimeout(req.Context(), t.timeout)
 	resp, err := t.next.RoundTrip(req.WithContext(ctx))
 	if err != nil {
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			err = fmt.Errorf("it is silent (%w)", ctx.Err())
+		}
 		cancel()
 		return nil, &retryjoin.Error{
 			Reason: retryjoin.ReasonMetadataUnreachable,
