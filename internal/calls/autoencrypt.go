@@ -1,0 +1,18 @@
+package calls
+
+import "example.com/muster/internal/rpc"
+
+// AutoEncryptSign certifies a client agent's key.
+const AutoEncryptSign rpc.Write[AutoEncryptRequest, AutoEncryptResult] = "AutoEncrypt.Sign"
+
+// AutoEncryptRequest asks for a certificate. The private key never leaves the client.
+type AutoEncryptRequest struct {
+	Node string
+	// PublicKey is in PKIX DER.
+	PublicKey []byte
+	DNSNames  []string
+	IPs       []string
+}
+
+// AutoEncryptResult holds the certificate and its CA's, in PEM.
+type AutoEncryptResult struct{ Cert, CA string }
