@@ -40,7 +40,11 @@ const (
 )
 
 // ACLBootstrapRequest may choose the first token's secret.
-type ACLBootstrapRequest struct{ BootstrapSecret string }
+type ACLBootstrapRequest struct {
+	BootstrapSecret string
+	// Relayed is set by a secondary datacenter, so that two that each take the other for the primary cannot loop.
+	Relayed bool `json:"-"`
+}
 
 // ACLTokenSetRequest creates or replaces a token.
 type ACLTokenSetRequest struct {

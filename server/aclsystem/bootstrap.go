@@ -39,6 +39,10 @@ func (s *System) bootstrap(ctx context.Context, c *dispatch.Context, q calls.ACL
 		return nil, acl.ErrDisabled
 	}
 	if !s.primary() {
+		if q.Relayed {
+			return nil, invalid("%s is not the primary datacenter; give every datacenter the same primary_datacenter", s.opts.Datacenter)
+		}
+		q.Relayed = true
 		return forward(ctx, s, c, calls.ACLBootstrap, q, tokenVersion)
 	}
 	if q.BootstrapSecret != "" {

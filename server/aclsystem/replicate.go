@@ -2,7 +2,6 @@ package aclsystem
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -120,7 +119,9 @@ func (s *System) replicate(ctx context.Context, log state.Log) {
 		if rpc.Is(err, rpc.Denied) {
 			err = fmt.Errorf("%w; set acl.tokens.replication to a global token with acl = \"write\"", err)
 		}
-		s.status.update(func(st *model.ACLReplicationStatus) { st.LastError, st.LastErrorMessage = time.Now().UTC(), err.Error() })
+		s.status.update(func(st *model.ACLReplicationStatus) {
+			st.LastError, st.LastErrorMessage = time.Now().UTC(), err.Error()
+		})
 		if err.Error() != lastFailure {
 			lastFailure = err.Error()
 			s.opts.Logger.Warn("ACL replication failed; the local copy stays in force", "primary", s.opts.PrimaryDatacenter, "error", err)
@@ -142,12 +143,10 @@ func (s *System) replicateOnce(ctx context.Context, log state.Log, index uint64)
 	if err != nil {
 		return 0, err
 	}
-	wanted, gone := difference(state.ACLVersions(s.store.View().Untracked()), remote)
-	// Tokens go first and policies last, so that no token outlives a policy that restricts it.
-	for refs := range slices.Chunk(gone, batchObjects) {
-		if _, err := state.ACLReplicate.Run(ctx, log, model.ACLBatch{Deleted: refs}); err != nil {
-			return 0, err
-		}
+	wanted, revoked, unused := difference(state.ACLVersions(s.store.View().Untracked()), remote)
+	// Tokens are deleted first and policies last, so that no token is ever without a policy that restricts it.
+	if err := deleteAll(ctx, log, revoked); err != nil {
+		return 0, err
 	}
 	for len(wanted) > 0 {
 		fetchCtx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -164,10 +163,23 @@ func (s *System) replicateOnce(ctx context.Context, log state.Log, index uint64)
 		}
 		wanted = wanted[got.Count:]
 	}
+	if err := deleteAll(ctx, log, unused); err != nil {
+		return 0, err
+	}
 	return meta.Index, nil
 }
 
-func difference(local, remote []model.ACLVersion) (wanted, gone []model.ACLRef) {
+func deleteAll(ctx context.Context, log state.Log, all []model.ACLRef) error {
+	for refs := range slices.Chunk(all, batchObjects) {
+		if _, err := state.ACLReplicate.Run(ctx, log, model.ACLBatch{Deleted: refs}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// difference returns what to fetch, the tokens to delete, and the roles and policies to delete.
+func difference(local, remote []model.ACLVersion) (wanted, revoked, unused []model.ACLRef) {
 	have := make(map[model.ACLRef][]byte, len(local))
 	for _, v := range local {
 		have[v.ACLRef] = v.Hash
@@ -179,10 +191,13 @@ func difference(local, remote []model.ACLVersion) (wanted, gone []model.ACLRef) 
 		delete(have, v.ACLRef)
 	}
 	for ref := range have {
-		gone = append(gone, ref)
+		if ref.Kind == model.ACLKindToken {
+			revoked = append(revoked, ref)
+		} else {
+			unused = append(unused, ref)
+		}
 	}
-	slices.SortFunc(gone, func(a, b model.ACLRef) int { return cmp.Compare(b.Kind, a.Kind) })
-	return wanted, gone
+	return wanted, revoked, unused
 }
 
 func version(kind model.ACLKind, id string, hash []byte) model.ACLVersion {
