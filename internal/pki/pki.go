@@ -147,3 +147,15 @@ func ParseCertificates(text string) ([]*x509.Certificate, error) {
 func encode(kind string, der []byte) string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 }
+
+// Verify checks a certificate against its CA, name constraints included, and returns when it expires.
+func Verify(caPEM, certPEM string) (time.Time, error) {
+	certs, err := ParseCertificates(certPEM)
+	if err != nil {
+		return time.Time{}, err
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(caPEM))
+	_, err = certs[0].Verify(x509.VerifyOptions{Roots: roots})
+	return certs[0].NotAfter, err
+}
