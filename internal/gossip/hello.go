@@ -65,6 +65,8 @@ const (
 type question struct {
 	Purpose purpose
 	From    card
+	// OnlyCluster makes an agent of any other cluster ignore the question.
+	OnlyCluster string
 }
 
 type answer struct {

@@ -29,17 +29,22 @@ type Contact struct {
 // Join greets the agent at addr and, if both agree, exchanges members with it. With onlyCluster
 // set, a peer of any other cluster is left alone.
 func (p *Pool) Join(ctx context.Context, addr netip.AddrPort, onlyCluster string) Contact {
-	a, f := p.greeter.ask(ctx, addr, question{Purpose: toJoin, From: p.card()})
+	a, f := p.greeter.ask(ctx, addr, question{Purpose: toJoin, From: p.card(), OnlyCluster: onlyCluster})
 	contact := Contact{Peer: a.From.Member, Fault: f, Self: f == nil && a.From.Instance == p.instance}
 	if f != nil || contact.Self {
 		return contact
 	}
-	if onlyCluster != "" && ClusterID(a.From.Fence) != onlyCluster {
-		contact.Fault = fault.New(fault.OtherCluster, "%s is not in cluster %s", a.From.Member, onlyCluster)
-		return contact
+	if contact.Fault = notThatCluster(a.From, onlyCluster); contact.Fault == nil {
+		contact.Fault = p.merge(ctx, addr, a)
 	}
-	contact.Fault = p.merge(ctx, addr, a)
 	return contact
+}
+
+func notThatCluster(c card, only string) *fault.Fault {
+	if only == "" || ClusterID(c.Fence) == only {
+		return nil
+	}
+	return fault.New(fault.OtherCluster, "%s is not in cluster %s", c.Member, only)
 }
 
 func (p *Pool) merge(ctx context.Context, addr netip.AddrPort, a answer) *fault.Fault {
@@ -66,7 +71,14 @@ func (p *Pool) merge(ctx context.Context, addr netip.AddrPort, a answer) *fault.
 		return cmp.Or(f, a.Refusal)
 	}
 	p.setDown(a.From.Member, false)
-	if a.Knows && p.knows(a.From.Member) {
+	select {
+	case p.joining <- struct{}{}:
+		defer func() { <-p.joining }()
+	case <-ctx.Done():
+		return dialFault(addr, true, ctx.Err())
+	}
+	// Gossip will tell a client that is already in the cluster. Servers are told at once.
+	if p.knows(a.From.Member) && (a.Knows || (!a.From.Server && a.From.Anchored)) {
 		return nil
 	}
 	p.awaitTags(ctx)
@@ -156,7 +168,7 @@ func (p *Pool) serveHello(ctx context.Context, conn net.Conn) {
 	}
 	var a answer
 	switch {
-	case q.Purpose == toIdentify || q.From.Instance == p.instance:
+	case q.Purpose == toIdentify || q.From.Instance == p.instance || notThatCluster(p.card(), q.OnlyCluster) != nil:
 	case q.Purpose == toCallBack:
 		a.CallBack = p.callBack(ctx, q.From)
 	default:

@@ -64,7 +64,9 @@ type Pool struct {
 	changed        notify.Signal
 	serversChanged notify.Signal
 	retag          notify.Bell
-	pathFault      atomic.Pointer[fault.Fault]
+	// joining admits one exchange of members at a time, so that each sees what the last one brought.
+	joining   chan struct{}
+	pathFault atomic.Pointer[fault.Fault]
 
 	mu      sync.Mutex
 	self    Member
@@ -89,7 +91,7 @@ func Start(opts Options) (*Pool, error) {
 	p := &Pool{
 		opts: opts, log: opts.Logger, instance: newInstance(), net: n, greeter: greeter{opts.Bind.Addr(), opts.Keys},
 		roster: newRoster(), notices: notices{log: opts.Logger, byKey: map[string]notice{}},
-		retag: notify.NewBell(), self: opts.Self,
+		retag: notify.NewBell(), joining: make(chan struct{}, 1), self: opts.Self,
 	}
 	n.fence.Store(newFence(p.realm(), ""))
 	if opts.Self.Cluster != "" {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/codec"
@@ -115,7 +116,7 @@ func Live[Q, R any](d *Dispatcher, m rpc.Read[Q, R], rule Rule[Q], handle func(c
 // Write registers a call that runs on the leader and may append commands to Context.Log.
 func Write[Q, R any](d *Dispatcher, m rpc.Write[Q, R], rule Rule[Q], handle func(ctx context.Context, c *Context, q Q) (R, error)) {
 	register(d, string(m), KindWrite, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
-		return run(ctx, d, req, rule, d.opts.Cluster, handle)
+		return run(ctx, d, req, rule, &onceLog{log: d.opts.Cluster}, handle)
 	})
 }
 
@@ -170,4 +171,20 @@ func admit[Q any](d *Dispatcher, v *db.View, req *rpc.Request, rule Rule[Q]) (*C
 		return nil, q, err
 	}
 	return c, q, rule.check(c, q)
+}
+
+// onceLog keeps a call that has already changed something from being retried as if it had not.
+type onceLog struct {
+	log     state.Log
+	applied atomic.Bool
+}
+
+func (l *onceLog) Append(ctx context.Context, entry []byte) (state.Outcome, error) {
+	out, err := l.log.Append(ctx, entry)
+	if err == nil {
+		l.applied.Store(true)
+	} else if l.applied.Load() && rpc.Is(err, rpc.NoLeader) {
+		err = rpc.Errorf(rpc.Interrupted, "the leader changed part of the way through the call")
+	}
+	return out, err
 }

@@ -1,0 +1,162 @@
+// Package client is the agent that holds no data: it gossips in the LAN pool and sends calls to the servers.
+package client
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"example.com/muster/internal/gossip"
+	"example.com/muster/internal/notify"
+	"example.com/muster/internal/reach"
+	"example.com/muster/internal/rpc"
+	"example.com/muster/internal/standing"
+	"example.com/muster/internal/tlsconf"
+	"example.com/muster/internal/transport"
+)
+
+// Options configure a Client.
+type Options struct {
+	LAN gossip.Options
+	TLS *tlsconf.Configurator
+	// Hold is how long a call waits for a leader.
+	Hold        time.Duration
+	MaxResponse uint32
+}
+
+// Client is a running client.
+type Client struct {
+	opts    Options
+	lan     *gossip.Pool
+	conns   *transport.Pool
+	monitor *reach.Monitor
+	chooser *chooser
+	changed notify.Signal
+
+	stop context.CancelFunc
+	wg   sync.WaitGroup
+}
+
+// Start opens the gossip port. The client knows no server until its pool is joined to one.
+func Start(opts Options) (*Client, error) {
+	lan, err := gossip.Start(opts.LAN)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{opts: opts, lan: lan, chooser: newChooser()}
+	c.conns = transport.NewPool(&transport.Dialer{
+		Bind: opts.LAN.Bind.Addr(), TLS: opts.TLS, MaxResponse: opts.MaxResponse,
+		Self: func() transport.Identity {
+			return transport.Identity{Datacenter: opts.LAN.Self.Datacenter, Cluster: lan.Cluster()}
+		},
+	})
+	c.monitor = reach.New(lan, c.conns)
+	ctx, stop := context.WithCancel(context.Background())
+	c.stop = stop
+	c.wg.Go(func() { c.monitor.Run(ctx) })
+	c.wg.Go(func() { c.follow(ctx) })
+	return c, nil
+}
+
+func (c *Client) follow(ctx context.Context) {
+	for {
+		servers, reports := c.lan.ServersChanged(), c.monitor.Changed()
+		c.chooser.update(c.liveServers(), c.monitor.Reports())
+		c.changed.Fire()
+		select {
+		case <-servers:
+		case <-reports:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (c *Client) liveServers() []gossip.Member {
+	var live []gossip.Member
+	cluster := c.lan.Cluster()
+	for _, s := range c.lan.Servers() {
+		if s.Live() && (s.Cluster == "" || s.Cluster == cluster) {
+			live = append(live, s)
+		}
+	}
+	return live
+}
+
+// joinGrace is how long a call waits for a first server. The full hold would only delay the bad news.
+const joinGrace = time.Second
+
+// Call sends req to a server, failing over and riding out an election where that is safe.
+func (c *Client) Call(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+	var lonelySince time.Time
+	return rpc.Hold(ctx, req, c.opts.Hold, c.changed.C, func(req *rpc.Request) (*rpc.Response, error) {
+		target, ok := c.chooser.choose(req.Write || req.Consistency != rpc.Stale)
+		if !ok {
+			code := rpc.Unreachable
+			if lonelySince.IsZero() {
+				lonelySince = time.Now()
+			} else if time.Since(lonelySince) > joinGrace {
+				code = rpc.Internal
+			}
+			return nil, rpc.Errorf(code, "No known Consul servers; 'agent info' says why under retry_join_lan")
+		}
+		resp, err := c.conns.Call(ctx, target, req)
+		switch {
+		case err == nil && resp.Leader != "":
+			c.chooser.noteLeader(resp.Leader)
+		case ctx.Err() == nil && (rpc.Retryable(req, err) || rpc.Is(err, rpc.Interrupted)):
+			c.chooser.noteFailure(target)
+			c.monitor.Hurry()
+		}
+		return resp, err
+	})
+}
+
+// Standing reports the client's place in the cluster.
+func (c *Client) Standing() standing.Standing {
+	servers := c.liveServers()
+	st := standing.Standing{
+		Others: c.lan.Size() - 1, ServersAlive: len(servers), ClusterID: gossip.ClusterID(c.lan.Cluster()),
+		Faults: append(c.lan.Faults(), c.monitor.Faults()...), Notices: c.lan.Notices(),
+	}
+	for _, s := range c.lan.Servers() {
+		if s.Status == gossip.Alive && !s.Live() {
+			st.Others--
+		}
+	}
+	names := map[string]string{}
+	for _, s := range servers {
+		st.Phase, st.ServersExpected, names[s.RaftID] = standing.Joined, max(st.ServersExpected, s.Expect), s.Name
+	}
+	reports := c.monitor.Reports()
+	for _, r := range reports {
+		if name := names[r.Pong.Leader]; name != "" {
+			st.Leader = name
+			return st
+		}
+	}
+	for _, r := range reports {
+		st.Faults = append(st.Faults, r.Pong.Faults...)
+	}
+	return st
+}
+
+// Changed is closed at the next change among the servers.
+func (c *Client) Changed() <-chan struct{} { return c.changed.C() }
+
+// LAN returns the gossip pool.
+func (c *Client) LAN() *gossip.Pool { return c.lan }
+
+// Conns returns the connections to the servers.
+func (c *Client) Conns() *transport.Pool { return c.conns }
+
+// Leave tells the cluster that this client is going on purpose.
+func (c *Client) Leave(context.Context) error { return c.lan.Leave() }
+
+// Close stops the client and frees its ports.
+func (c *Client) Close() error {
+	c.stop()
+	c.conns.Close()
+	c.wg.Wait()
+	return c.lan.Close()
+}
