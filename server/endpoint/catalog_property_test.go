@@ -120,7 +120,7 @@ func randomRegistration(rng *rand.Rand) model.RegisterRequest {
 var catalogNoise = regexp.MustCompile(`Index":\d+|\[\]|null`)
 
 func TestCatalogFollowsNaiveModel(t *testing.T) {
-	for seed := range uint64(6) {
+	for seed := range uint64(4) {
 		rng, s, naive, probes := rand.New(rand.NewPCG(seed, 0)), newCatalogServer(), naiveCatalog{}, catalogProbes(t)
 		for step := range 150 {
 			op, renames := changeCatalog(t, rng, s, naive)

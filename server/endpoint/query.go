@@ -77,9 +77,9 @@ func queryWriteNeed(c *dispatch.Context, q *model.PreparedQuery) acl.Need {
 		return acl.Write(acl.Query, q.Name)
 	}
 	node := ""
-	//SESS if s := state.SessionByID(c.View, q.Session); s != nil {
-	//SESS	node = s.Node
-	//SESS }
+	if s := state.SessionByID(c.View, q.Session); s != nil {
+		node = s.Node
+	}
 	return acl.Write(acl.Session, node)
 }
 

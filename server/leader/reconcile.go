@@ -63,12 +63,8 @@ type Reconciler struct {
 func (r *Reconciler) Run(ctx context.Context) error {
 	p := &reconcilePlanner{datacenter: r.Datacenter, logger: r.Logger}
 	for ctx.Err() == nil {
-		// A view that has read only this fires on a restore and on nothing else.
-		view := r.Store.View()
-		state.NodeByName(view, "")
-		restored := view.Watch()
-
-		plan := p.plan(view.Untracked(), r.Members(), time.Now())
+		restored := r.Store.WatchRestore()
+		plan := p.plan(r.Store.View().Untracked(), r.Members(), time.Now())
 		if err := r.apply(ctx, plan); err != nil && ctx.Err() == nil {
 			r.Logger.Warn("could not bring the catalog in line with gossip; will try again", "error", err)
 			plan.next = min(plan.next, reconcileRetry)

@@ -58,7 +58,7 @@ func setCheck(tx *db.Tx, c model.HealthCheck) (*model.HealthCheck, error) {
 	checkTable.Put(tx, &c)
 	checkChanged(tx, &c)
 	if old != nil && old.Status != model.HealthCritical && c.Status == model.HealthCritical {
-		//SESS endSessionsOfCheck(tx, c.Node, c.CheckID)
+		endSessionsOfCheck(tx, c.Node, c.CheckID)
 	}
 	return &c, nil
 }
@@ -67,7 +67,7 @@ func setCheck(tx *db.Tx, c model.HealthCheck) (*model.HealthCheck, error) {
 func deleteCheck(tx *db.Tx, node, checkID string) {
 	if old := checkTable.Delete(tx, db.Key(foldName(node), checkID)); old != nil {
 		checkChanged(tx, old)
-		//SESS endSessionsOfCheck(tx, old.Node, checkID)
+		endSessionsOfCheck(tx, old.Node, checkID)
 	}
 }
 

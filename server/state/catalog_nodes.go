@@ -137,7 +137,7 @@ func deleteNode(tx *db.Tx, node string) {
 	if coordinateTable.Delete(tx, name) != nil {
 		allCoordinates.touch(tx)
 	}
-	//SESS endSessionsOfNode(tx, n.Node)
+	endSessionsOfNode(tx, n.Node)
 	nodeTable.Delete(tx, name)
 	allNodes.touch(tx)
 	retireName(tx, name, nodeServices, nodeChecks)

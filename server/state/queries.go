@@ -50,8 +50,8 @@ func applyQuerySet(tx *db.Tx, q model.PreparedQuery) (done struct{}, err error) 
 		return done, errors.New("a query template with an empty name already exists")
 	case QueryByID(tx, q.Name) != nil:
 		return done, fmt.Errorf("name '%s' aliases an existing query ID", q.Name)
-	//SESS case q.Session != "" && SessionByID(tx, q.Session) == nil:
-	//SESS	return done, fmt.Errorf("invalid session %q", q.Session)
+	case q.Session != "" && SessionByID(tx, q.Session) == nil:
+		return done, fmt.Errorf("invalid session %q", q.Session)
 	case old == nil:
 		q.RaftIndex = stamp(tx, 0)
 	default:

@@ -144,6 +144,7 @@ func endSession(tx *db.Tx, id string) {
 		return
 	}
 	leaseTable.Delete(tx, leaseKey(s.CreateIndex, s.ID))
+	deleteQueriesOfSession(tx, s.ID)
 	sessionTombstones.Put(tx, &keyedIndex{endOfSession(s.ID), tx.Index()})
 	sessionTombstones.Put(tx, &keyedIndex{endOnNode(s.Node), tx.Index()})
 	kvMarks.Put(tx, &keyedIndex{sessionsMark, tx.Index()})

@@ -6,6 +6,10 @@ import (
 	"testing"
 
 	"github.com/hashicorp/consul/api"
+
+	"example.com/muster/internal/calls"
+	"example.com/muster/internal/model"
+	"example.com/muster/internal/rpc"
 )
 
 func (r *rig) create(q api.PreparedQueryDefinition) string {
@@ -151,4 +155,35 @@ func TestQueryACLs(t *testing.T) {
 	r.expect("query:*:write", "PUT", "query/"+id, renamed, 200, "")
 	r.expect("query:open:write", "DELETE", "query/"+id, "", 403, "")
 	r.expect("query:mine:write", "DELETE", "query/"+id, "", 200, "")
+}
+
+func TestQueryGoesWithItsSession(t *testing.T) {
+	for name, end := range map[string][2]string{
+		"check fails":  {"register", `{"Node":"a","SkipNodeUpdate":true,"Check":{"CheckID":"up","ServiceID":"web","Status":"critical"}}`},
+		"check goes":   {"deregister", `{"Node":"A","CheckID":"up"}`},
+		"service goes": {"deregister", `{"Node":"a","ServiceID":"web"}`},
+		"node goes":    {"deregister", `{"Node":"a"}`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.add("", "a", "10.0.0.1", api.HealthPassing)
+			wanted := model.Session{Node: "a", NodeChecks: []string{"up"}}
+			if name == "node goes" {
+				wanted.NodeChecks = nil
+			}
+			session, err := calls.SessionCreate.Call(t.Context(), r.rpc, rpc.Options{Token: "root"}, wanted)
+			r.must(err)
+			id := r.create(api.PreparedQueryDefinition{Session: session, Service: api.ServiceQuery{Service: "web"}})
+			body := `{"Session":"` + session + `","Service":{"Service":"web"}}`
+			r.expect("query:*:write", "POST", "query", body, 403, "")
+			r.expect("session:a:write", "POST", "query", body, 200, "ID")
+			r.expect("query:*:write", "GET", "query", "", 200, "[]")
+
+			r.add("", "a", "10.0.0.1", api.HealthWarning)
+			r.expect("", "GET", "query/"+id, "", 200, session)
+			r.expect("root", "PUT", "catalog/"+end[0], end[1], 200, "true")
+			r.expect("root", "GET", "query", "", 200, "[]")
+			r.expect("root", "POST", "query", body, 500, "invalid session")
+		})
+	}
 }

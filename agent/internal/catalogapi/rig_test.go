@@ -45,6 +45,7 @@ type rig struct {
 	*api.Client
 	t   *testing.T
 	url string
+	rpc rpc.Caller
 }
 
 func newRig(t *testing.T) *rig {
@@ -72,7 +73,7 @@ func newRig(t *testing.T) *rig {
 				t.Error(err)
 			}
 		}})
-		//SESS
+		endpoint.RegisterSessions(s.Dispatcher, endpoint.SessionOptions{Renew: func(string) bool { return true }})
 	}
 	handler := httpapi.New(httpapi.Options{RPC: wan}, catalogapi.Routes(catalogapi.Options{NodeName: "agent", Datacenter: "dc1", TranslateWANAddrs: true}))
 	server := httptest.NewServer(handler)
@@ -84,7 +85,7 @@ func newRig(t *testing.T) *rig {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &rig{client, t, server.URL}
+	return &rig{client, t, server.URL, wan}
 }
 
 func (r *rig) must(err error) {
