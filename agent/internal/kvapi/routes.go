@@ -15,11 +15,14 @@ type Options struct {
 	Node string
 	// MaxValueSize is limits.kv_max_value_size.
 	MaxValueSize int64
+	// MaxTxnSize is limits.txn_max_req_len. It is raised to MaxValueSize if that is larger.
+	MaxTxnSize int64
 }
 
 // Routes returns the routes.
 func Routes(o Options) []httpapi.Route {
 	o.MaxValueSize = cmp.Or(o.MaxValueSize, model.DefaultKVMaxValueSize)
+	o.MaxTxnSize = max(cmp.Or(o.MaxTxnSize, model.DefaultTxnMaxSize), o.MaxValueSize)
 	route := func(method, path string, handle func(*httpapi.Call) error) httpapi.Route {
 		return httpapi.Route{Method: method, Path: path, Access: httpapi.ByServer(), Handle: handle}
 	}
@@ -33,5 +36,6 @@ func Routes(o Options) []httpapi.Route {
 		route(http.MethodGet, "/v1/session/info/*", sessionInfo),
 		route(http.MethodGet, "/v1/session/node/*", sessionsOfNode),
 		route(http.MethodGet, "/v1/session/list", listSessions),
+		route(http.MethodPut, "/v1/txn", o.txn),
 	}
 }

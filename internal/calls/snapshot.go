@@ -1,0 +1,48 @@
+package calls
+
+import (
+	"crypto/sha256"
+
+	"example.com/muster/internal/rpc"
+	"example.com/muster/internal/snapshot"
+)
+
+// SnapshotChunkSize is the most state that one call carries.
+const SnapshotChunkSize = 1 << 20
+
+// SnapshotSaved is a copy of the state that a server holds for SnapshotFetch.
+type SnapshotSaved struct {
+	Transfer string
+	Meta     snapshot.Meta
+	Sum      [sha256.Size]byte
+}
+
+// SnapshotChunk is a place in a transfer and, for SnapshotSend, the bytes that belong there.
+type SnapshotChunk struct {
+	Transfer string
+	Offset   int64
+	Data     []byte
+}
+
+// SnapshotSent closes an upload with the checksum of all that was sent.
+type SnapshotSent struct {
+	Transfer string
+	Sum      [sha256.Size]byte
+}
+
+// The state travels in chunks and uncompressed; the agent packs and unpacks the archive.
+// A transfer lives on one server, and ends when it has been idle for a while.
+const (
+	// SnapshotSave starts a download.
+	SnapshotSave rpc.Read[rpc.None, SnapshotSaved] = "Snapshot.Save"
+	// SnapshotFetch returns the next bytes of a download, or none at its end.
+	SnapshotFetch rpc.Read[SnapshotChunk, []byte] = "Snapshot.Fetch"
+	// SnapshotBegin starts an upload, and returns its transfer ID.
+	SnapshotBegin rpc.Write[rpc.None, string] = "Snapshot.Begin"
+	// SnapshotSend adds to an upload.
+	SnapshotSend rpc.Write[SnapshotChunk, rpc.None] = "Snapshot.Send"
+	// SnapshotRestore ends an upload, and replaces the cluster's state with it if it is sound.
+	SnapshotRestore rpc.Write[SnapshotSent, rpc.None] = "Snapshot.Restore"
+	// SnapshotClose drops a transfer, if it still exists.
+	SnapshotClose rpc.Read[string, rpc.None] = "Snapshot.Close"
+)

@@ -1,0 +1,138 @@
+package endpoint
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"example.com/muster/internal/acl"
+	"example.com/muster/internal/calls"
+	"example.com/muster/internal/rpc"
+	"example.com/muster/internal/snapshot"
+	"example.com/muster/server/dispatch"
+	"example.com/muster/server/state"
+)
+
+// maxRestoreIndex leaves raft room to count on from a restored index.
+const maxRestoreIndex = 1 << 62
+
+// SnapshotOptions connect backups to raft.
+type SnapshotOptions struct {
+	// Term returns the present raft term.
+	Term func() uint64
+	// Restore replaces the cluster's state, as raft.Raft's Restore does.
+	Restore func(*raft.SnapshotMeta, io.Reader) error
+	// TempDir holds transfers under way. It is created when needed; empty means the system's.
+	TempDir string
+}
+
+type snapshots struct {
+	SnapshotOptions
+	transfers *transfers
+}
+
+// RegisterSnapshots adds the calls that save and restore the state. The function returned drops
+// the transfers under way, for a server that stops.
+func RegisterSnapshots(d *dispatch.Dispatcher, o SnapshotOptions) (stop func()) {
+	s := snapshots{o, newTransfers(o.TempDir)}
+	dispatch.Live(d, calls.SnapshotSave, managesSnapshots[rpc.None](), s.save)
+	dispatch.Live(d, calls.SnapshotFetch, managesSnapshots[calls.SnapshotChunk](), s.fetch)
+	dispatch.Write(d, calls.SnapshotBegin, managesSnapshots[rpc.None](), s.begin)
+	dispatch.Write(d, calls.SnapshotSend, managesSnapshots[calls.SnapshotChunk](), s.send)
+	dispatch.Write(d, calls.SnapshotRestore, managesSnapshots[calls.SnapshotSent](), s.restore)
+	dispatch.Live(d, calls.SnapshotClose, managesSnapshots[string](), func(_ context.Context, _ *dispatch.Context, id string) (rpc.None, error) {
+		s.transfers.drop(id)
+		return rpc.None{}, nil
+	})
+	return s.transfers.dropAll
+}
+
+// managesSnapshots asks for the right to write ACLs, since a snapshot holds every token.
+func managesSnapshots[Q any]() dispatch.Rule[Q] { return dispatch.Always[Q](acl.Write(acl.ACL, "")) }
+
+func (s snapshots) save(_ context.Context, c *dispatch.Context, _ rpc.None) (saved calls.SnapshotSaved, err error) {
+	if saved.Transfer, err = s.transfers.open(); err != nil {
+		return saved, err
+	}
+	err = s.transfers.use(saved.Transfer, func(t *transfer) error {
+		err := c.View.Dump(t)
+		term, index := s.Term(), c.View.Index()
+		saved.Sum, saved.Meta = t.checksum(), snapshot.Meta{
+			Version: snapshot.Version, ID: fmt.Sprintf("%d-%d-%d", term, index, time.Now().UnixMilli()),
+			Index: index, Term: term, Size: t.size,
+		}
+		return err
+	})
+	return saved, err
+}
+
+func (s snapshots) fetch(_ context.Context, _ *dispatch.Context, q calls.SnapshotChunk) (data []byte, err error) {
+	err = s.transfers.use(q.Transfer, func(t *transfer) error {
+		if q.Offset < 0 || q.Offset > t.size {
+			return rpc.Errorf(rpc.Invalid, "offset %d is outside the snapshot", q.Offset)
+		}
+		data = make([]byte, min(calls.SnapshotChunkSize, t.size-q.Offset))
+		_, err := t.file.ReadAt(data, q.Offset)
+		return err
+	})
+	return data, err
+}
+
+func (s snapshots) begin(context.Context, *dispatch.Context, rpc.None) (string, error) {
+	return s.transfers.open()
+}
+
+func (s snapshots) send(_ context.Context, _ *dispatch.Context, q calls.SnapshotChunk) (rpc.None, error) {
+	return rpc.None{}, s.transfers.use(q.Transfer, func(t *transfer) error {
+		if q.Offset != t.size {
+			return rpc.Errorf(rpc.Invalid, "a part of the snapshot came for offset %d in place of %d", q.Offset, t.size)
+		}
+		if t.size+int64(len(q.Data)) > snapshot.MaxSize {
+			return rpc.Errorf(rpc.TooLarge, "the snapshot holds more than %d bytes of state", int64(snapshot.MaxSize))
+		}
+		_, err := t.Write(q.Data)
+		return err
+	})
+}
+
+func (s snapshots) restore(ctx context.Context, _ *dispatch.Context, q calls.SnapshotSent) (rpc.None, error) {
+	defer s.transfers.drop(q.Transfer)
+	return rpc.None{}, s.transfers.use(q.Transfer, func(t *transfer) error {
+		index, err := rehearseRestore(io.NewSectionReader(t.file, 0, t.size), q.Sum)
+		if err != nil {
+			return rpc.Errorf(rpc.Invalid, "%v; nothing was restored", err)
+		}
+		// An operator who gave up during the rehearsal expects no restore.
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: index, Size: t.size}
+		if err := s.Restore(meta, io.NewSectionReader(t.file, 0, t.size)); err != nil {
+			return fmt.Errorf("restoring the snapshot: %w", err)
+		}
+		return nil
+	})
+}
+
+// rehearseRestore loads the state into a scratch store, because raft panics if the real one refuses it.
+func rehearseRestore(r io.Reader, want [sha256.Size]byte) (index uint64, err error) {
+	scratch, sum := state.New(), sha256.New()
+	if err := scratch.Restore(io.NopCloser(io.TeeReader(r, sum))); err != nil {
+		return 0, err
+	}
+	if _, err := io.Copy(sum, r); err != nil {
+		return 0, err
+	}
+	if [sha256.Size]byte(sum.Sum(nil)) != want {
+		return 0, errors.New("the snapshot changed on its way to the leader")
+	}
+	if index = scratch.View().Index(); index > maxRestoreIndex {
+		return 0, fmt.Errorf("the snapshot is damaged: it claims index %d", index)
+	}
+	return index, nil
+}
