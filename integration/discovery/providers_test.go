@@ -58,12 +58,12 @@ func TestAWSProviderOnMoto(t *testing.T) {
 	finds(t, "provider=aws filter:private-ip-address=127.0.10.13,127.0.10.14", "127.0.10.13:8301")
 	fails(t, "provider=aws asg=servers region=us-east-1", retryjoin.ReasonNoAddresses)
 
-	moto.RunTask("a", "server")
-	moto.RunTask("b", "server")
-	moto.RunTask("a", "web")
-	moto.StopTask("a", moto.RunTask("a", "server"))
+	moto.RunTask("blue", "server")
+	moto.RunTask("green", "server")
+	moto.RunTask("blue", "web")
+	moto.StopTask("blue", moto.RunTask("blue", "server"))
 	finds(t, "provider=aws service=ecs ecs_family=server", "127.0.20.1:8301 127.0.20.2:8301")
-	finds(t, "provider=aws service=ecs ecs_cluster=a", "127.0.20.1:8301 127.0.20.3:8301")
+	finds(t, "provider=aws service=ecs ecs_cluster=blue", "127.0.20.1:8301 127.0.20.3:8301")
 	finds(t, "provider=aws service=ecs tag_key=role tag_value=web", "127.0.20.3:8301")
 	fails(t, "provider=aws service=ecs ecs_cluster=absent", retryjoin.ReasonSourceFailed)
 }

@@ -3,16 +3,18 @@
 package tools
 
 import (
+	"encoding/json"
+	"fmt"
 	"net"
+	"net/http"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
-	"github.com/aws/aws-sdk-go-v2/service/ecs"
-	ecstypes "github.com/aws/aws-sdk-go-v2/service/ecs/types"
 )
 
 // motoLauncher mends two habits of moto's ECS: a task gets a random address in 10.0.0.0/8, where
@@ -34,7 +36,6 @@ type Moto struct {
 
 	t       testing.TB
 	ec2     *ec2.Client
-	ecs     *ecs.Client
 	subnets map[string]*ec2types.Subnet // by CIDR block
 }
 
@@ -50,7 +51,7 @@ func StartMoto(t testing.TB, taskIPs ...string) *Moto {
 
 	m := &Moto{URL: "http://" + addr, t: t, subnets: map[string]*ec2types.Subnet{}}
 	config := aws.Config{Region: motoRegion, BaseEndpoint: &m.URL, Credentials: credentials.NewStaticCredentialsProvider("moto-id", "moto-secret", "")}
-	m.ec2, m.ecs = ec2.NewFromConfig(config), ecs.NewFromConfig(config)
+	m.ec2 = ec2.NewFromConfig(config)
 	return m
 }
 
@@ -105,34 +106,46 @@ func (m *Moto) StopInstance(id string) {
 // returns its ARN. Its cluster is made if need be.
 func (m *Moto) RunTask(cluster, family string) string {
 	m.t.Helper()
-	ctx, subnet := m.t.Context(), m.subnetFor("127.0.0.1")
-	known, err := m.ecs.DescribeClusters(ctx, &ecs.DescribeClustersInput{Clusters: []string{cluster}})
-	check(m.t, err)
-	if len(known.Clusters) == 0 {
-		_, err = m.ecs.CreateCluster(ctx, &ecs.CreateClusterInput{ClusterName: &cluster})
-		check(m.t, err)
+	subnet := m.subnetFor("127.0.0.1")
+	if len(m.callECS("DescribeClusters", `{"clusters":[%q]}`, cluster).Clusters) == 0 {
+		m.callECS("CreateCluster", `{"clusterName":%q}`, cluster)
 	}
-	_, err = m.ecs.RegisterTaskDefinition(ctx, &ecs.RegisterTaskDefinitionInput{
-		Family: &family, NetworkMode: ecstypes.NetworkModeAwsvpc, Cpu: aws.String("256"), Memory: aws.String("512"),
-		ContainerDefinitions: []ecstypes.ContainerDefinition{{Name: aws.String("agent"), Image: aws.String("muster"), Memory: aws.Int32(64)}},
-	})
-	check(m.t, err)
-	groups, err := m.ec2.DescribeSecurityGroups(ctx, &ec2.DescribeSecurityGroupsInput{
+	m.callECS("RegisterTaskDefinition", `{"family":%q,"networkMode":"awsvpc","cpu":"256","memory":"512",
+		"containerDefinitions":[{"name":"agent","image":"muster","memory":64}]}`, family)
+	groups, err := m.ec2.DescribeSecurityGroups(m.t.Context(), &ec2.DescribeSecurityGroupsInput{
 		Filters: []ec2types.Filter{{Name: aws.String("vpc-id"), Values: []string{*subnet.VpcId}}}})
 	check(m.t, err)
-	out, err := m.ecs.RunTask(ctx, &ecs.RunTaskInput{
-		Cluster: &cluster, TaskDefinition: &family, LaunchType: ecstypes.LaunchTypeFargate,
-		Tags: []ecstypes.Tag{{Key: aws.String("role"), Value: &family}},
-		NetworkConfiguration: &ecstypes.NetworkConfiguration{AwsvpcConfiguration: &ecstypes.AwsVpcConfiguration{
-			Subnets: []string{*subnet.SubnetId}, SecurityGroups: []string{*groups.SecurityGroups[0].GroupId}}},
-	})
-	check(m.t, err)
-	return *out.Tasks[0].TaskArn
+	return m.callECS("RunTask", `{"cluster":%q,"taskDefinition":%[2]q,"launchType":"FARGATE","tags":[{"key":"role","value":%[2]q}],
+		"networkConfiguration":{"awsvpcConfiguration":{"subnets":[%q],"securityGroups":[%q]}}}`,
+		cluster, family, *subnet.SubnetId, *groups.SecurityGroups[0].GroupId).Tasks[0].TaskARN
 }
 
 // StopTask stops a task.
 func (m *Moto) StopTask(cluster, arn string) {
 	m.t.Helper()
-	_, err := m.ecs.StopTask(m.t.Context(), &ecs.StopTaskInput{Cluster: &cluster, Task: &arn})
+	m.callECS("StopTask", `{"cluster":%q,"task":%q}`, cluster, arn)
+}
+
+type ecsReply struct {
+	Clusters []struct{}
+	Tasks    []struct{ TaskARN string }
+	Message  string
+}
+
+// callECS does without the SDK, which cannot decode moto's tasks: their containers' cpu is a number.
+func (m *Moto) callECS(operation, format string, args ...any) (reply ecsReply) {
+	m.t.Helper()
+	req, err := http.NewRequestWithContext(m.t.Context(), http.MethodPost, m.URL, strings.NewReader(fmt.Sprintf(format, args...)))
 	check(m.t, err)
+	req.Header.Set("Content-Type", "application/x-amz-json-1.1")
+	req.Header.Set("X-Amz-Target", "AmazonEC2ContainerServiceV20141113."+operation)
+	// moto takes the service and the region from here.
+	req.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=moto-id/20260101/"+motoRegion+"/ecs/aws4_request, SignedHeaders=host, Signature=0")
+	resp, err := http.DefaultClient.Do(req)
+	check(m.t, err)
+	defer resp.Body.Close()
+	if err := json.NewDecoder(resp.Body).Decode(&reply); err != nil || resp.StatusCode != http.StatusOK {
+		m.t.Fatalf("%s: %s, %s, %v", operation, resp.Status, reply.Message, err)
+	}
+	return reply
 }

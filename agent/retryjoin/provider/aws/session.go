@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +16,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials/endpointcreds"
 	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	"github.com/aws/aws-sdk-go-v2/service/ecs"
 	"github.com/aws/smithy-go/logging"
 
 	"example.com/muster/agent/retryjoin"
@@ -76,7 +76,7 @@ func (p *provider) newSession(ctx context.Context) (*session, error) {
 // clients are the APIs for one look-up.
 type clients struct {
 	ec2    *ec2.Client
-	ecs    *ecs.Client
+	ecs    ecsClient
 	region string
 }
 
@@ -92,20 +92,20 @@ func (p *provider) clients(ctx context.Context) (clients, error) {
 	cfg.Credentials = credentials.StaticCredentialsProvider{Value: creds}
 	cfg.HTTPClient = cappedClient{cfg.HTTPClient}
 
-	// The SDK refuses to combine an endpoint with dual-stack, and the endpoint should win.
-	override := func(endpoint **string, dualStack *sdk.DualStackEndpointState) {
-		if p.args.Has("endpoint") {
-			*endpoint = sdk.String(p.args.Get("endpoint"))
+	endpoint := p.args.Get("endpoint")
+	api := clients{region: cfg.Region, ecs: ecsClient{url: endpoint, region: cfg.Region, http: cfg.HTTPClient, credentials: creds}}
+	var variant ec2.EndpointResolverOptions
+	api.ec2 = ec2.NewFromConfig(cfg, func(o *ec2.Options) {
+		variant = o.EndpointOptions
+		// The SDK refuses to combine an endpoint with dual-stack, and the endpoint should win.
+		if o.BaseEndpoint = cmp.Or(optional(endpoint), o.BaseEndpoint); o.BaseEndpoint != nil {
+			o.EndpointOptions.UseDualStackEndpoint = sdk.DualStackEndpointStateDisabled
 		}
-		if *endpoint != nil {
-			*dualStack = sdk.DualStackEndpointStateDisabled
-		}
+	})
+	if p.ecs && endpoint == "" {
+		api.ecs.url, err = ecsURL(ctx, cfg, variant)
 	}
-	return clients{
-		region: cfg.Region,
-		ec2:    ec2.NewFromConfig(cfg, func(o *ec2.Options) { override(&o.BaseEndpoint, &o.EndpointOptions.UseDualStackEndpoint) }),
-		ecs:    ecs.NewFromConfig(cfg, func(o *ecs.Options) { override(&o.BaseEndpoint, &o.EndpointOptions.UseDualStackEndpoint) }),
-	}, nil
+	return api, err
 }
 
 // credentials are fetched before any call, so that their absence is not mistaken for a refusal.

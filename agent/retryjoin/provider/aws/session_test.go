@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"testing"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
@@ -12,7 +13,8 @@ import (
 // This reads the options that decide the host name, and sends no request.
 func TestEndpointOutranksDualStackWhichIsOffByDefault(t *testing.T) {
 	cloudmock.Isolate(t)
-	cloudmock.Setenv(t, append(cloudmock.StaticAWSEnv(), "AWS_ENDPOINT_URL=")...)
+	cloudmock.Setenv(t, cloudmock.StaticAWSEnv()...)
+	const own = "http://127.0.0.1:0"
 	var p *provider
 	spec := Spec()
 	spec.New = func(args retryjoin.Args) (retryjoin.Provider, error) {
@@ -21,14 +23,19 @@ func TestEndpointOutranksDualStackWhichIsOffByDefault(t *testing.T) {
 		return built, err
 	}
 	for _, tc := range []struct {
-		keys, endpoint string
-		dualStack      bool
+		keys, env, ec2, ecs string
+		dualStack           bool
 	}{
-		{"", "", false},
-		{"dual_stack=true", "", true},
-		{"dual_stack=true endpoint=http://127.0.0.1:0", "http://127.0.0.1:0", false},
+		{ecs: "https://ecs.eu-west-1.amazonaws.com"},
+		{keys: "region=cn-north-1", ecs: "https://ecs.cn-north-1.amazonaws.com.cn"},
+		{keys: "region=us-gov-west-1", env: "AWS_USE_FIPS_ENDPOINT=true", ecs: "https://ecs-fips.us-gov-west-1.amazonaws.com"},
+		{keys: "dual_stack=true", ecs: "https://ecs.eu-west-1.api.aws", dualStack: true},
+		{keys: "dual_stack=true endpoint=" + own, env: "AWS_ENDPOINT_URL_ECS=http://127.0.0.2:0", ec2: own, ecs: own},
+		{env: "AWS_ENDPOINT_URL=" + own, ec2: own, ecs: own},
+		{env: "AWS_ENDPOINT_URL_ECS=" + own, ecs: own},
 	} {
-		_, err := retryjoin.NewRegistry(spec).Parse("provider=aws asg=a " + tc.keys)
+		cloudmock.Setenv(t, "AWS_ENDPOINT_URL=", "AWS_ENDPOINT_URL_ECS=", "AWS_USE_FIPS_ENDPOINT=", cmp.Or(tc.env, "AWS_ENDPOINT_URL="))
+		_, err := retryjoin.NewRegistry(spec).Parse("provider=aws service=ecs " + tc.keys)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -41,8 +48,8 @@ func TestEndpointOutranksDualStackWhichIsOffByDefault(t *testing.T) {
 		}
 		options := api.ec2.Options()
 		dualStack := options.EndpointOptions.UseDualStackEndpoint == sdk.DualStackEndpointStateEnabled
-		if endpoint := sdk.ToString(options.BaseEndpoint); endpoint != tc.endpoint || dualStack != tc.dualStack {
-			t.Errorf("%q: endpoint %q, dual-stack %v", tc.keys, endpoint, dualStack)
+		if endpoint := sdk.ToString(options.BaseEndpoint); endpoint != tc.ec2 || api.ecs.url != tc.ecs || dualStack != tc.dualStack {
+			t.Errorf("%+v: EC2 at %q, ECS at %q, dual-stack %v", tc, endpoint, api.ecs.url, dualStack)
 		}
 	}
 }
