@@ -129,9 +129,10 @@ func (in Instance) field(filter string) (values []string, known bool) {
 		return []string{in.VPC}, true
 	}
 	for key, value := range in.Tags {
-		if filter == "tag-key" {
+		switch filter {
+		case "tag-key":
 			values = append(values, key)
-		} else if filter == "tag:"+key {
+		case "tag:" + key:
 			values = append(values, value)
 		}
 	}

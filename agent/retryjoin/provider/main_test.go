@@ -128,7 +128,7 @@ func finds(t *testing.T, source *retryjoin.Source, want string, skipped ...strin
 }
 
 // fails checks a look-up's reason, and that its error or hint has each of the words.
-func fails(t *testing.T, source *retryjoin.Source, want retryjoin.Reason, words ...string) (retryjoin.Found, *retryjoin.Error) {
+func fails(t *testing.T, source *retryjoin.Source, want retryjoin.Reason, words ...string) (retryjoin.Found, retryjoin.Error) {
 	t.Helper()
 	found, err := source.Lookup(t.Context(), 8301)
 	var failure *retryjoin.Error
@@ -142,7 +142,7 @@ func fails(t *testing.T, source *retryjoin.Source, want retryjoin.Reason, words 
 	t.Logf("%s: %s", failure.Reason, text)
 	mentions(t, text, words...)
 	keepsSecrets(t, fmt.Sprint(source, found, text))
-	return found, failure
+	return found, *failure
 }
 
 func mentions(t *testing.T, text string, words ...string) {

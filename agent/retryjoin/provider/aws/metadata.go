@@ -23,7 +23,8 @@ const (
 	// A silent service costs two of these: the token request, and the fall-back to IMDSv1.
 	imdsRequestTimeout = 1200 * time.Millisecond
 
-	unreachableHint = "check the route to the instance metadata service, or do without it: set region= and give credentials"
+	withoutMetadata = "set region= and give credentials"
+	unreachableHint = "check the route to the instance metadata service, or do without it: " + withoutMetadata
 	hopLimitHint    = "the IMDSv2 token request timed out; in a container, raise the instance's hop limit " +
 		"(aws ec2 modify-instance-metadata-options --http-put-response-hop-limit 2)"
 )
