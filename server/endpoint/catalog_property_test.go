@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -137,7 +138,7 @@ func TestCatalogFollowsNaiveModel(t *testing.T) {
 				switch want := p.want(naive); {
 				case catalogNoise.ReplaceAllString(body, "") != catalogNoise.ReplaceAllString(want, ""):
 					fault = "the model has " + want
-				case body != freshBody || (index != freshIndex && !strings.HasPrefix(p.name, string(calls.CatalogAddress))):
+				case body != freshBody || index != freshIndex:
 					fault = fmt.Sprintf("a fresh read gives %d %s", freshIndex, freshBody)
 				case step == 0:
 				case index < p.index:
@@ -234,6 +235,9 @@ func BenchmarkCatalog(b *testing.B) {
 		for i := range nodes * 10 {
 			register(i, "")
 		}
+		var memory runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&memory)
 		health, _ := calls.HealthService.Request(rpc.Options{}, calls.ServiceRequest{Service: "svc-0"})
 		services, _ := calls.CatalogServices.Request(rpc.Options{}, calls.Selection{})
 		for _, req := range []*rpc.Request{health, services} {
@@ -244,6 +248,7 @@ func BenchmarkCatalog(b *testing.B) {
 						b.Fatal(err)
 					}
 				}
+				b.ReportMetric(float64(memory.HeapAlloc)/1e6, "heap-MB")
 			})
 		}
 	}

@@ -44,7 +44,7 @@ func RegisterCoordinates(d *dispatch.Dispatcher, o CoordinateOptions) {
 	}
 	dispatch.Read(d, calls.CoordinateNode, dispatch.Check(mayRead),
 		func(c *dispatch.Context, node string) (*model.NodeCoordinate, uint64, error) {
-			return state.CoordinateOf(c.View, node), state.CoordinatesIndex(c.View.Untracked()), nil
+			return state.CoordinateOf(c.View, node), state.CoordinatesIndex(c.View), nil
 		})
 }
 

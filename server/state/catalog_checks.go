@@ -76,9 +76,10 @@ func checkChanged(tx *db.Tx, c *model.HealthCheck) {
 	allChecks.touch(tx)
 	touchName(tx, c.Status, checksInState)
 	touchName(tx, node, nodeChecks)
-	if c.ServiceID == "" {
-		touchServicesOfNode(tx, node, serviceHealth)
-	} else {
+	if c.ServiceID != "" {
 		touchName(tx, foldName(c.ServiceName), serviceChecks, serviceHealth)
+	} else if markIndex(tx, string(nodeOwnChecks)+node) != tx.Index() {
+		touchName(tx, node, nodeOwnChecks)
+		touchServicesOfNode(tx, node, serviceHealth)
 	}
 }

@@ -33,8 +33,10 @@ const (
 
 // Topics that are followed by the folded name of a node or a service.
 const (
-	nodeServices  topic = "n/"
-	nodeChecks    topic = "nc/"
+	nodeServices topic = "n/"
+	nodeChecks   topic = "nc/"
+	// nodeOwnChecks is never read. It lets an entry with many checks visit the node's services once.
+	nodeOwnChecks topic = "no/"
 	serviceNodes  topic = "s/"
 	serviceChecks topic = "sc/"
 	// serviceHealth covers serviceNodes, serviceChecks and the checks of those nodes.

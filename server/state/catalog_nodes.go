@@ -140,5 +140,5 @@ func deleteNode(tx *db.Tx, node string) {
 	endSessionsOfNode(tx, n.Node)
 	nodeTable.Delete(tx, name)
 	allNodes.touch(tx)
-	retireName(tx, name, nodeServices, nodeChecks)
+	retireName(tx, name, nodeServices, nodeChecks, nodeOwnChecks)
 }

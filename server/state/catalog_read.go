@@ -170,10 +170,9 @@ func ChecksInState(v *db.View, status string, meta map[string]string) (checks []
 }
 
 // AtAddress lists the nodes and instances that give an IP address as their own.
-// It watches only those rows, though its index moves with the whole catalog.
 func AtAddress(v *db.View, address string) ([]*model.Node, []Instance, uint64) {
 	ip, r := canonicalIP(address), v.Untracked()
-	return rowsOf(nodesByIP.Find(v, ip)), withNodes(v, instancesByIP.Find(v, ip)), max(allNodes.index(r), allInstances.index(r))
+	return rowsOf(nodesByIP.Find(r, ip)), withNodes(r, instancesByIP.Find(r, ip)), max(allNodes.index(v), allInstances.index(v))
 }
 
 // NodeAt returns the first node by name that has this IP address, or nil.
