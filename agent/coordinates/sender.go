@@ -18,7 +18,7 @@ const (
 	// clusterRate is how many updates a second the whole cluster sends, at most.
 	clusterRate = 64
 	minInterval = 15 * time.Second
-	// firstInterval applies until the servers have taken an update, and doubles while they do not.
+	// firstInterval applies until the servers have taken an update, and doubles while they turn it down.
 	firstInterval = 500 * time.Millisecond
 )
 
@@ -38,8 +38,7 @@ type Sender struct {
 func (s *Sender) Run(ctx context.Context) error {
 	interval, warned := firstInterval, false
 	for {
-		members := s.Members()
-		pause := max(interval, time.Duration(members)*time.Second/clusterRate)
+		pause := max(interval, time.Duration(s.Members())*time.Second/clusterRate)
 		select {
 		case <-time.After(pause/2 + rand.N(pause)):
 		case <-ctx.Done():
@@ -52,8 +51,9 @@ func (s *Sender) Run(ctx context.Context) error {
 		case denied && !warned:
 			warned = true
 			s.Logger.Warn("network coordinates are not being stored; give the agent token node:write on this node", "error", err)
-		// An agent that is still alone should report soon after it joins, however long that takes.
-		case denied || members > 1:
+		case rpc.Is(err, rpc.NoLeader) || rpc.Is(err, rpc.Unreachable):
+			// The first report should come soon after the cluster forms, however long that takes.
+		default:
 			interval = min(2*interval, minInterval)
 		}
 	}
