@@ -138,9 +138,16 @@ func FuzzCompile(f *testing.F) {
 		if err != nil && !rpc.Is(err, rpc.Invalid) {
 			t.Fatal(err)
 		}
-		if compiled.Match(sample()) != compiled.Match(sample()) {
-			t.Fatal("the answer is not repeatable")
+		if compiled == nil {
+			return
 		}
-		compiled.Match(model.CheckServiceNode{})
+		// Wrapping may pass a limit, but it must not change the meaning.
+		if negated, err := Compile[model.CheckServiceNode]("not (" + expr + ")"); err == nil {
+			for _, v := range []model.CheckServiceNode{sample(), {}} {
+				if compiled.Match(v) == negated.Match(v) {
+					t.Fatal("the expression and its negation agree")
+				}
+			}
+		}
 	})
 }
