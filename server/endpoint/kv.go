@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"unicode/utf8"
 
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/calls"
@@ -75,6 +76,10 @@ func (o KVOptions) mayList(c *dispatch.Context, prefix string) error {
 func (o KVOptions) validate(op model.KVOp) error {
 	if op.Key == "" && op.Verb != model.KVDeleteTree && op.Verb != model.KVGetTree {
 		return errors.New("Must provide key") //nolint:staticcheck // Consul's text.
+	}
+	// JSON could not give such a key back, so a listing or an export would silently rename it.
+	if op.Verb.Writes() && !utf8.ValidString(op.Key) {
+		return rpc.Errorf(rpc.Invalid, "the key %.200q is not valid UTF-8; encode it as UTF-8 before percent-encoding it", op.Key)
 	}
 	if most := cmp.Or(o.MaxValueSize, model.DefaultKVMaxValueSize); int64(len(op.Value)) > most {
 		return rpc.Errorf(rpc.TooLarge, "Value for key %.200q is too large (%d > %d bytes); see limits.kv_max_value_size on the servers",
