@@ -239,3 +239,43 @@ func TestTLS(t *testing.T) {
 		t.Errorf("%s %s", resp.Proto, resp.Status)
 	}
 }
+
+// pipeListener hands out one in-memory connection, so that a test can use fake time.
+type pipeListener chan net.Conn
+
+func (l pipeListener) Accept() (net.Conn, error) {
+	if conn, ok := <-l; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (pipeListener) Close() error   { return nil }
+func (pipeListener) Addr() net.Addr { return &net.UnixAddr{} }
+
+func TestBodiesMustArriveButRepliesMayTakeLong(t *testing.T) {
+	for body, want := range map[string]string{"whole": "200 OK", "cut": "400 Bad Request"} {
+		synctest.Test(t, func(t *testing.T) {
+			client, conn := net.Pipe()
+			defer client.Close()
+			l := make(pipeListener, 1)
+			l <- conn
+			close(l)
+			_ = New(Options{}).Server(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if _, err := io.ReadAll(r.Body); err != nil {
+					w.WriteHeader(http.StatusBadRequest)
+					return
+				}
+				select {
+				case <-time.After(time.Hour):
+				case <-r.Context().Done():
+					w.WriteHeader(http.StatusServiceUnavailable)
+				}
+			})).Serve(l)
+			_, _ = io.WriteString(client, "PUT / HTTP/1.0\r\nContent-Length: 5\r\n\r\n"+body)
+			if reply, _ := io.ReadAll(client); !strings.Contains(string(reply), want) {
+				t.Errorf("%s body: %q", body, reply)
+			}
+		})
+	}
+}
