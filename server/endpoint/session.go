@@ -26,7 +26,9 @@ type SessionOptions struct {
 
 // RegisterSessions adds the session calls.
 func RegisterSessions(d *dispatch.Dispatcher, o SessionOptions) {
-	ownsNode := dispatch.Needs(func(s model.Session) acl.Need { return acl.Write(acl.Session, s.Node) })
+	ownsNode := dispatch.Check(func(c *dispatch.Context, s model.Session) error {
+		return acl.Require(c.Authz, acl.Write(acl.Session, sessionNode(c, s)))
+	})
 	dispatch.Write(d, calls.SessionCreate, ownsNode, o.create)
 
 	// Ending or renewing a session that does not exist changes nothing, so it needs no permission.
@@ -65,12 +67,20 @@ func RegisterSessions(d *dispatch.Dispatcher, o SessionOptions) {
 	})
 }
 
+// sessionNode gives the catalog's spelling of a session's node, because rules heed letter case and look-ups do not.
+func sessionNode(c *dispatch.Context, s model.Session) string {
+	if n := state.NodeByName(c.View, s.Node); n != nil {
+		return n.Node
+	}
+	return s.Node
+}
+
 func visibleSessions(c *dispatch.Context, sessions []*model.Session) []*model.Session {
 	return slices.DeleteFunc(sessions, func(s *model.Session) bool { return !c.Sees(acl.Read(acl.Session, s.Node)) })
 }
 
 func (o SessionOptions) create(ctx context.Context, c *dispatch.Context, s model.Session) (id string, err error) {
-	s.Behavior = cmp.Or(s.Behavior, model.SessionRelease)
+	s.Node, s.Behavior = sessionNode(c, s), cmp.Or(s.Behavior, model.SessionRelease)
 	if err := o.validate(s); err != nil {
 		return "", err
 	}
