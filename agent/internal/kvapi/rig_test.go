@@ -27,8 +27,11 @@ type rig struct {
 
 // tokensAreRules treats a token as its own policy, and no token as a management token.
 func tokensAreRules[View any](_ View, token string) (acl.Authorizer, error) {
+	if token == "" {
+		return acl.Fixed(true), nil
+	}
 	policy, err := acl.Parse(token)
-	return acl.New(acl.Identity{}, token == "", policy), err
+	return acl.New(acl.Identity{}, false, policy), err
 }
 
 func newRig(t *testing.T, kv endpoint.KVOptions) rig {

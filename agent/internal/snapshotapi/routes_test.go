@@ -3,6 +3,7 @@ package snapshotapi_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"net/http/httptest"
@@ -37,8 +38,11 @@ func must(t *testing.T, err error) {
 
 // tokensAreRules treats a token as its own policy, and no token as a management token.
 func tokensAreRules[View any](_ View, token string) (acl.Authorizer, error) {
+	if token == "" {
+		return acl.Fixed(true), nil
+	}
 	policy, err := acl.Parse(token)
-	return acl.New(acl.Identity{}, token == "", policy), err
+	return acl.New(acl.Identity{}, false, policy), err
 }
 
 func newServer(t *testing.T) *servertest.Server {
@@ -158,8 +162,8 @@ func TestLostTransferBreaksTheDownload(t *testing.T) {
 		}
 		return s.Call(ctx, req)
 	})), nil)
-	if err == nil {
-		t.Error("half a snapshot looked like a whole reply")
+	if !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("half a snapshot gave %v, want a broken reply", err)
 	}
 }
 
