@@ -3,6 +3,7 @@ package calls
 import (
 	"crypto/sha256"
 
+	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/snapshot"
 )
@@ -21,7 +22,7 @@ type SnapshotSaved struct {
 type SnapshotChunk struct {
 	Transfer string
 	Offset   int64
-	Data     []byte
+	Data     model.Bytes
 }
 
 // SnapshotSent closes an upload with the checksum of all that was sent.
@@ -36,7 +37,7 @@ const (
 	// SnapshotSave starts a download.
 	SnapshotSave rpc.Read[rpc.None, SnapshotSaved] = "Snapshot.Save"
 	// SnapshotFetch returns the next bytes of a download, or none at its end.
-	SnapshotFetch rpc.Read[SnapshotChunk, []byte] = "Snapshot.Fetch"
+	SnapshotFetch rpc.Read[SnapshotChunk, model.Bytes] = "Snapshot.Fetch"
 	// SnapshotBegin starts an upload, and returns its transfer ID.
 	SnapshotBegin rpc.Write[rpc.None, string] = "Snapshot.Begin"
 	// SnapshotSend adds to an upload.

@@ -10,7 +10,7 @@ type KVEntry struct {
 	Key       string `codec:"k"`
 	Flags     uint64 `codec:"f"`
 	// Value is nil when empty.
-	Value []byte `codec:"v"`
+	Value Bytes `codec:"v"`
 	// Session holds the key's lock.
 	Session     string `codec:"s" json:",omitempty"`
 	CreateIndex uint64 `codec:"c"`
@@ -54,7 +54,7 @@ func (v KVVerb) Writes() bool {
 type KVOp struct {
 	Verb  KVVerb `codec:"o"`
 	Key   string `codec:"k"`
-	Value []byte `codec:"v"`
+	Value Bytes  `codec:"v"`
 	Flags uint64 `codec:"f"`
 	// Index is the ModifyIndex that a conditional verb expects.
 	Index   uint64 `codec:"i"`

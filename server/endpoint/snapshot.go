@@ -12,6 +12,7 @@ import (
 
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/calls"
+	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/snapshot"
 	"example.com/muster/server/dispatch"
@@ -71,7 +72,7 @@ func (s snapshots) save(_ context.Context, c *dispatch.Context, _ rpc.None) (sav
 	return saved, err
 }
 
-func (s snapshots) fetch(_ context.Context, _ *dispatch.Context, q calls.SnapshotChunk) (data []byte, err error) {
+func (s snapshots) fetch(_ context.Context, _ *dispatch.Context, q calls.SnapshotChunk) (data model.Bytes, err error) {
 	err = s.transfers.use(q.Transfer, func(t *transfer) error {
 		if q.Offset < 0 || q.Offset > t.size {
 			return rpc.Errorf(rpc.Invalid, "offset %d is outside the snapshot", q.Offset)
