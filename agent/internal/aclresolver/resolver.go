@@ -196,9 +196,9 @@ func (r *Resolver) ask(o rpc.Options, last answer) (answer, error) {
 }
 
 // outage tells silence from a refusal, which must never bring down_policy into play.
+// Internal covers a timeout, and a client that knows of no server.
 func outage(err error) bool {
-	return rpc.Is(err, rpc.NoLeader) || rpc.Is(err, rpc.Unreachable) || rpc.Is(err, rpc.Interrupted) ||
-		errors.Is(err, context.DeadlineExceeded)
+	return rpc.Is(err, rpc.NoLeader) || rpc.Is(err, rpc.Unreachable) || rpc.Is(err, rpc.Interrupted) || rpc.Is(err, rpc.Internal)
 }
 
 func unexpired(a acl.Authorizer) (acl.Authorizer, error) {

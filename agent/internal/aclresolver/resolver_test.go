@@ -123,6 +123,8 @@ func TestDownPolicy(t *testing.T) {
 				expect(t, r, "unseen", tc.unseen, 2*time.Second)
 				expect(t, r, "rescue", "token", 0)
 
+				s.set(conditions{err: rpc.Errorf(rpc.Internal, "No known Consul servers")})
+				expect(t, r, "another", tc.unseen, 0)
 				s.set(conditions{err: rpc.Errorf(rpc.RateLimited, "slow down")})
 				expect(t, r, "other", "refused", 0)
 				time.Sleep(time.Minute)
