@@ -9,15 +9,13 @@ import (
 
 // Pong is a server's account of its place in the cluster.
 type Pong struct {
-	// Leader is the raft ID of the leader that the server follows, and LeaderAddr its RPC address.
-	Leader     string
-	LeaderAddr string
+	// Leader is the raft ID of the leader that the server follows.
+	Leader string
 	// Faults says why there is no leader, if the server knows.
 	Faults []fault.Fault
 
 	LastIndex uint64
 	LastTerm  uint64
-	// LastContact is negative if the server has never heard from a leader.
 	LastContact time.Duration
 }
 

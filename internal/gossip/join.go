@@ -160,7 +160,7 @@ func (p *Pool) serveHello(ctx context.Context, conn net.Conn) {
 			form = formUnreadable
 		}
 		host, _, _ := net.SplitHostPort(conn.RemoteAddr().String())
-		p.notices.add("key "+host, keyFault("the agent at "+host, haveKey, bad.peerHasKey), false)
+		p.notices.Add("key "+host, keyFault("the agent at "+host, haveKey, bad.peerHasKey))
 		_ = writeFrame(conn, form, nil)
 	}
 	if err != nil {
@@ -189,9 +189,15 @@ func (p *Pool) vet(ctx context.Context, q question) *fault.Fault {
 	if f == nil {
 		_, f = p.meet(q.From, false)
 	}
-	// An agent with no live server is about to follow this cluster, which is no cause for alarm.
-	if f != nil && (f.Code != fault.OtherCluster || q.From.Anchored) {
-		p.notices.add("join "+q.From.Addr.String(), f, f.Code == fault.OtherCluster && q.From.Server && p.opts.Self.Server)
+	switch key := "join " + q.From.Addr.String(); {
+	case f == nil:
+		p.notices.Forget(key)
+		p.rivals.Forget(key)
+	case f.Code == fault.OtherCluster && q.From.Server && q.From.Cluster != "" && p.opts.Self.Server:
+		p.rivals.Add(key, f)
+	case f.Code != fault.OtherCluster || q.From.Anchored:
+		// An agent with no live server is about to follow this cluster, which is no cause for alarm.
+		p.notices.Add(key, f)
 	}
 	return f
 }

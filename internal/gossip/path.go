@@ -54,10 +54,10 @@ func (p *Pool) callBack(ctx context.Context, peer card) *CallBack {
 	}
 	wg.Wait()
 	if key := "path " + peer.Name; result.TCP == "" && result.UDP != "" {
-		p.notices.add(key, fault.New(fault.UDPBlocked, "%s answers on TCP but not on UDP", peer.Member).
-			Fix("allow UDP port %d to and from %s", peer.Addr.Port(), peer.Addr.Addr()), false)
+		p.notices.Add(key, fault.New(fault.UDPBlocked, "%s answers on TCP but not on UDP", peer.Member).
+			Fix("allow UDP port %d to and from %s", peer.Addr.Port(), peer.Addr.Addr()))
 	} else {
-		p.notices.forget(key)
+		p.notices.Forget(key)
 	}
 	return &result
 }

@@ -59,7 +59,8 @@ type Pool struct {
 	greeter  greeter
 	serf     *serf.Serf
 	roster   *roster
-	notices  notices
+	// notices are other agents' problems; rivals are servers of other clusters, which are this one's too.
+	notices, rivals *fault.Notices
 
 	changed        notify.Signal
 	serversChanged notify.Signal
@@ -90,7 +91,7 @@ func Start(opts Options) (*Pool, error) {
 	}
 	p := &Pool{
 		opts: opts, log: opts.Logger, instance: newInstance(), net: n, greeter: greeter{opts.Bind.Addr(), opts.Keys},
-		roster: newRoster(), notices: notices{log: opts.Logger, byKey: map[string]notice{}},
+		roster: newRoster(), notices: fault.NewNotices(opts.Logger), rivals: fault.NewNotices(hclog.NewNullLogger()),
 		retag: notify.NewBell(), joining: make(chan struct{}, 1), self: opts.Self,
 	}
 	n.fence.Store(newFence(p.realm(), ""))
@@ -235,7 +236,7 @@ func (p *Pool) Size() int { return p.roster.aliveCount() }
 
 // Faults lists what is wrong with this agent's place in the pool.
 func (p *Pool) Faults() []fault.Fault {
-	faults := p.notices.list(true)
+	faults := p.rivals.List()
 	if f := p.pathFault.Load(); f != nil {
 		faults = append(faults, *f)
 	}
@@ -243,7 +244,7 @@ func (p *Pool) Faults() []fault.Fault {
 }
 
 // Notices lists what is wrong with other agents that have lately called this one.
-func (p *Pool) Notices() []fault.Fault { return p.notices.list(false) }
+func (p *Pool) Notices() []fault.Fault { return p.notices.List() }
 
 // Serf gives access to serf's own features: user events, coordinates, keys and statistics.
 func (p *Pool) Serf() *serf.Serf { return p.serf }

@@ -98,3 +98,13 @@ func (d *Dialer) greet(conn net.Conn, t Target, kind stream) error {
 	}
 	return sendErr
 }
+
+// Probe connects, shakes hands and hangs up.
+func (d *Dialer) Probe(ctx context.Context, t Target) error {
+	conn, err := d.dial(ctx, t, streamRPC)
+	if err != nil {
+		return err
+	}
+	_ = conn.Close()
+	return nil
+}

@@ -1,0 +1,63 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"example.com/muster/internal/acl"
+	"example.com/muster/internal/calls"
+	"example.com/muster/internal/gossip"
+	"example.com/muster/internal/model"
+	"example.com/muster/internal/rpc"
+	"example.com/muster/server/dispatch"
+)
+
+func (s *Server) registerKeyring() {
+	rule := dispatch.Needs(func(q calls.KeyringRequest) acl.Need {
+		if q.Op == calls.KeyringList {
+			return acl.Read(acl.Keyring, "")
+		}
+		return acl.Write(acl.Keyring, "")
+	})
+	dispatch.Local(s.calls, calls.Keyring, rule, s.keyring)
+}
+
+func (s *Server) keyring(ctx context.Context, c *dispatch.Context, q calls.KeyringRequest) ([]model.Keyring, error) {
+	if !s.lan.Serf().EncryptionEnabled() {
+		return nil, rpc.Errorf(rpc.Internal, "Keyring is empty (encryption not enabled); set encrypt on every agent first")
+	}
+	jobs := []func() ([]model.Keyring, error){func() ([]model.Keyring, error) { return s.poolKeyring(s.lan, q) }}
+	if !q.LocalOnly && s.wan != nil {
+		jobs = slices.Insert(jobs, 0, func() ([]model.Keyring, error) { return s.poolKeyring(s.wan, q) })
+		remote := q
+		remote.LocalOnly = true
+		for _, dc := range s.datacenters()[1:] {
+			jobs = append(jobs, func() ([]model.Keyring, error) {
+				rings, _, err := calls.Keyring.Call(ctx, s, rpc.Options{Datacenter: dc, Token: c.Options.Token}, remote)
+				return rings, err
+			})
+		}
+	}
+	rings, errs := make([][]model.Keyring, len(jobs)), make([]error, len(jobs))
+	var wg sync.WaitGroup
+	for i, job := range jobs {
+		wg.Go(func() { rings[i], errs[i] = job() })
+	}
+	wg.Wait()
+	return slices.Concat(rings...), errors.Join(errs...)
+}
+
+func (s *Server) poolKeyring(pool *gossip.Pool, q calls.KeyringRequest) ([]model.Keyring, error) {
+	ring, err := pool.Keyring(q)
+	ring.WAN, ring.Datacenter = pool == s.wan, s.datacenter
+	if where := s.datacenter + " (LAN)"; err != nil {
+		if ring.WAN {
+			where = "WAN"
+		}
+		return nil, fmt.Errorf("%s: %w", where, err)
+	}
+	return []model.Keyring{ring}, nil
+}
