@@ -49,7 +49,7 @@ func (s *Server) address(id string) string {
 
 func (s *Server) registerOperator() {
 	read, write := acl.Read(acl.Operator, ""), acl.Write(acl.Operator, "")
-	dispatch.Local(s.calls, calls.RaftConfiguration, dispatch.Always[rpc.None](read), func(ctx context.Context, _ *dispatch.Context, _ rpc.None) (model.RaftConfiguration, error) {
+	dispatch.Local(s.calls, calls.RaftConfiguration, dispatch.Always[rpc.None](read), func(context.Context, *dispatch.Context, rpc.None) (model.RaftConfiguration, error) {
 		return s.raftConfiguration(), nil
 	})
 	dispatch.Write(s.calls, calls.RaftRemovePeer, dispatch.Always[calls.PeerRequest](write), s.removePeer)

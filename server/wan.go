@@ -83,10 +83,10 @@ func (s *Server) toDatacenter(ctx context.Context, req *rpc.Request) (*rpc.Respo
 			resp.Leader = ""
 			return resp, nil
 		}
-		if ctx.Err() != nil || !(rpc.Is(err, rpc.Unreachable) || rpc.Is(err, rpc.Interrupted) || rpc.Is(err, rpc.NoLeader)) {
+		if ctx.Err() != nil || (!rpc.Retryable(req, err) && !rpc.Is(err, rpc.Interrupted)) {
 			return nil, err
 		}
-		s.wanAvoid.Add(m.RaftID, struct{}{})
+		s.wanFailures.Add(m.RaftID, time.Now())
 		if rpc.Is(err, rpc.Unreachable) {
 			s.wanFaults.Add(m.Name, reach.Explain(m, err))
 		} else if !rpc.Retryable(req, err) || rpc.Is(err, rpc.NoLeader) {
@@ -110,7 +110,7 @@ func (s *Server) serversOf(dc string) (servers []gossip.Member, known bool) {
 	}
 	order := func(m gossip.Member) uint64 {
 		rank := maphash.String(s.seed, m.RaftID) >> 1
-		if s.wanAvoid.Contains(m.RaftID) {
+		if at, failed := s.wanFailures.Peek(m.RaftID); failed && time.Since(at) < floodPause {
 			rank |= 1 << 63
 		}
 		return rank

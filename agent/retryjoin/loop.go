@@ -168,6 +168,7 @@ func (l *Loop) step(ctx context.Context, began time.Time) (time.Duration, error)
 	if !l.discovered && l.triedEverything() {
 		l.discovered = true
 		l.opts.Discovered()
+		l.wake.Ring()
 	}
 	patience := time.Duration(l.opts.Max) * l.opts.Interval
 	l.failed = l.opts.Max > 0 && len(l.sources) > 0 && !l.everMet && l.discovered && now.Sub(began) >= patience

@@ -62,7 +62,8 @@ func (l *Loop) refresh() (added []*addrState) {
 			want(addr, false, "")
 		}
 	}
-	if !l.joined() {
+	// An agent with no cluster hears its config out first, so that the past cannot outrank it.
+	if !l.joined() && (l.discovered || l.standing.ClusterID != "") {
 		addrs, cluster := l.opts.Pool.Remembered()
 		for _, addr := range addrs {
 			want(addr, true, cluster)

@@ -38,6 +38,7 @@ func (p *Pool) bind(cluster string) {
 	}
 	p.retag.Ring()
 	p.changed.Fire()
+	p.serversChanged.Fire()
 }
 
 func (p *Pool) realm() string {

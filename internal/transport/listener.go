@@ -18,11 +18,7 @@ import (
 	"example.com/muster/internal/tlsconf"
 )
 
-const (
-	tlsHandshake = 0x16
-	// drainWait is how long a stopping server lets calls in progress finish.
-	drainWait = 2 * time.Second
-)
+const tlsHandshake = 0x16
 
 // ListenOptions configure the server port.
 type ListenOptions struct {
@@ -87,11 +83,11 @@ func (l *Listener) Serve(opts ListenOptions) {
 	})
 }
 
-// Close stops accepting, lets calls in progress finish for a moment, and ends every RPC connection.
-func (l *Listener) Close() {
+// Close stops accepting, gives calls in progress up to grace to finish, and ends every RPC connection.
+func (l *Listener) Close(grace time.Duration) {
 	l.drain()
 	_ = l.tcp.Close()
-	timer := time.AfterFunc(drainWait, l.close)
+	timer := time.AfterFunc(grace, l.close)
 	l.wg.Wait()
 	timer.Stop()
 	l.close()

@@ -39,18 +39,10 @@ func (n *Node) beginTerm(r *raft.Raft) func() {
 	go func() {
 		defer close(done)
 		term := r.CurrentTerm()
-		for {
-			err := r.Barrier(0).Error()
-			if err == nil {
-				err = n.opts.Prepare(ctx)
-			}
-			if err == nil {
-				break
-			}
+		for r.Barrier(0).Error() != nil {
 			if !notify.Sleep(ctx, 100*time.Millisecond, nil) {
 				return
 			}
-			n.opts.Logger.Debug("not ready to lead yet", "error", err)
 		}
 		n.term.Store(term)
 		n.changed.Fire()

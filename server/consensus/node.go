@@ -31,19 +31,22 @@ type Peers interface {
 	Changed() <-chan struct{}
 }
 
-// Options configure a Node.
-type Options struct {
-	Store *raftstore.Store
-	FSM   *state.Store
-	Peers Peers
+// Tuning holds the settings that an operator may change.
+type Tuning struct {
 	// Multiplier scales the timeouts; at 1 a follower waits 1 to 2 s for a silent leader.
 	Multiplier        int
 	SnapshotThreshold uint64
 	SnapshotInterval  time.Duration
 	TrailingLogs      uint64
-	// Prepare runs at the start of each term that this server leads, before it serves anything.
-	Prepare func(ctx context.Context) error
-	// Lead runs for the rest of the term.
+}
+
+// Options configure a Node.
+type Options struct {
+	Store *raftstore.Store
+	FSM   *state.Store
+	Peers Peers
+	Tuning
+	// Lead runs for each term that this server leads, and must not return before ctx ends.
 	Lead   func(ctx context.Context)
 	Logger hclog.Logger
 }
@@ -95,7 +98,7 @@ func (n *Node) Start(voters []raft.Server) error {
 	c.BatchApplyCh, c.MaxAppendEntries = true, 512
 	c.SnapshotThreshold, c.SnapshotInterval, c.TrailingLogs = o.SnapshotThreshold, o.SnapshotInterval, o.TrailingLogs
 	// A server that is removed stays up, and can be added again.
-	c.ShutdownOnRemove = false
+	c.ShutdownOnRemove, c.NoLegacyTelemetry = false, true
 	n.link = newLink(n)
 	r, err := raft.NewRaft(c, o.FSM, o.Store.Log, o.Store.Stable, o.Store.Snapshots, n.link)
 	if err != nil {
@@ -140,6 +143,14 @@ func (n *Node) Leader() string {
 		return string(id)
 	}
 	return ""
+}
+
+// Term returns the present raft term.
+func (n *Node) Term() uint64 {
+	if r := n.Raft(); r != nil {
+		return r.CurrentTerm()
+	}
+	return 0
 }
 
 // Servers returns the latest raft configuration.

@@ -87,6 +87,8 @@ func (d *Dispatcher) Call(ctx context.Context, req *rpc.Request) (*rpc.Response,
 		return nil, rpc.Errorf(rpc.Invalid, "%s was sent as the wrong kind of call", req.Method)
 	case req.Datacenter != "" && req.Datacenter != d.opts.Datacenter:
 		return d.opts.Cluster.ToDatacenter(ctx, req)
+	case r.Kind == KindLocal:
+		return r.serve(ctx, req)
 	case req.Forwarded:
 		return d.attempt(ctx, r, req)
 	}

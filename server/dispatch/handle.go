@@ -45,6 +45,7 @@ type Kind uint8
 const (
 	KindRead Kind = iota
 	KindLive
+	KindLocal
 	KindWrite
 	KindDirect
 	KindPeer
@@ -109,6 +110,13 @@ func Live[Q, R any](d *Dispatcher, m rpc.Read[Q, R], rule Rule[Q], handle func(c
 		if err := d.confirm(ctx, req); err != nil {
 			return nil, err
 		}
+		return run(ctx, d, req, rule, nil, handle)
+	})
+}
+
+// Local registers a read that whichever server of the datacenter receives it answers, with or without a leader.
+func Local[Q, R any](d *Dispatcher, m rpc.Read[Q, R], rule Rule[Q], handle func(ctx context.Context, c *Context, q Q) (R, error)) {
+	register(d, string(m), KindLocal, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
 		return run(ctx, d, req, rule, nil, handle)
 	})
 }

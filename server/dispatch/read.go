@@ -20,7 +20,8 @@ func (d *Dispatcher) read(ctx context.Context, req *rpc.Request, compute compute
 	}
 	last := first
 	defer func() { d.results.unpin(last) }()
-	if first.meta.Index > req.MinIndex {
+	// A policy change or a restore can alter a result without raising its index.
+	if first.meta.Index > req.MinIndex || (req.Have != rpc.Digest{} && req.Have != first.meta.Digest) {
 		return d.respond(req, first), nil
 	}
 	// The jitter keeps watchers that started together from all timing out together.

@@ -1,0 +1,63 @@
+package agent
+
+import (
+	"strconv"
+	"strings"
+
+	"example.com/muster/agent/retryjoin"
+	"example.com/muster/internal/telemetry"
+)
+
+func (a *Agent) declareMetrics() {
+	perPool := func(name, help string, labels []string, read func(s retryjoin.Status, emit func(float64, ...string))) {
+		a.metrics.Gauges("retry_join."+name, help, append([]string{"pool"}, labels...), func(emit telemetry.Emit) {
+			for _, j := range a.joiners() {
+				read(j.loop.Status(), func(v float64, values ...string) {
+					emit(v, append([]string{strings.TrimPrefix(j.name, "retry_join_")}, values...)...)
+				})
+			}
+		})
+	}
+	perPool("state", "1 for the join loop's present state, and 0 for the others.", []string{"state"}, func(s retryjoin.Status, emit func(float64, ...string)) {
+		for _, state := range []retryjoin.State{
+			retryjoin.StateDisabled, retryjoin.StateSearching, retryjoin.StateAwaitingQuorum,
+			retryjoin.StateBootstrapping, retryjoin.StateJoined, retryjoin.StateFailed,
+		} {
+			emit(gauge(s.State == state), string(state))
+		}
+	})
+	perPool("reason", "1 for the present reason. Absent when all is well.", []string{"reason"}, func(s retryjoin.Status, emit func(float64, ...string)) {
+		if reason := retryjoin.Diagnose(s).Reason; reason != "" {
+			emit(1, string(reason))
+		}
+	})
+	perPool("attempts", "Rounds of look-ups and dials since the start.", nil, func(s retryjoin.Status, emit func(float64, ...string)) {
+		emit(float64(s.Attempts))
+	})
+	perPool("servers_alive", "Live servers in sight.", nil, func(s retryjoin.Status, emit func(float64, ...string)) {
+		emit(float64(s.ServersAlive))
+	})
+	perPool("lookup_seconds", "How long each source's last look-up took.", []string{"source"}, func(s retryjoin.Status, emit func(float64, ...string)) {
+		for i, source := range s.Sources {
+			emit(source.Took.Seconds(), strconv.Itoa(i+1))
+		}
+	})
+	a.metrics.Gauge("cluster.has_leader", "1 if this agent knows a leader.", func() float64 { return gauge(a.standing().Leader != "") })
+	a.metrics.Gauge("gossip.members", "Live members of the LAN pool.", func() float64 { return float64(a.node.LAN().Size()) })
+	if a.server == nil {
+		return
+	}
+	a.metrics.Gauge("server.is_leader", "1 on the leader.", func() float64 { return gauge(a.server.Leading()) })
+	a.metrics.Gauges("server.voters", "Raft voters, by whether this server can reach them.", []string{"reach"}, func(emit telemetry.Emit) {
+		all, inReach := a.server.Voters()
+		emit(float64(inReach), "yes")
+		emit(float64(all-inReach), "no")
+	})
+}
+
+func gauge(on bool) float64 {
+	if on {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,75 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"example.com/muster/agent/config"
+	"example.com/muster/agent/internal/httpguard"
+	"example.com/muster/internal/tlsconf"
+)
+
+// Reload reads the config again and applies what can change while the agent runs. It returns the
+// changed settings that need a restart. After an error, the old config is still in force.
+func (a *Agent) Reload() (needRestart []string, err error) {
+	a.reloading.Lock()
+	defer a.reloading.Unlock()
+	if a.opts.Load == nil {
+		return nil, errors.New("this agent has no config files to reload")
+	}
+	next, warnings, err := a.opts.Load()
+	a.logWarnings(warnings)
+	if err == nil {
+		err = a.apply(next)
+	}
+	if err != nil {
+		a.log.Error("the reload failed, and the old config is still in force", "error", err)
+		return nil, fmt.Errorf("the old config is still in force: %w", err)
+	}
+	a.latest.Store(next)
+	if needRestart = config.NeedsRestart(a.opts.Config, next); len(needRestart) > 0 {
+		a.log.Warn("reloaded, but some changes need a restart", "settings", strings.Join(needRestart, ", "))
+	} else {
+		a.log.Info("reloaded the config")
+	}
+	return needRestart, nil
+}
+
+// apply does what can fail first, and undoes it if a later part fails.
+func (a *Agent) apply(next *config.Config) error {
+	old, certificates := a.Config(), a.reloadedTLS(next)
+	if _, err := tlsconf.New(certificates); err != nil {
+		return err
+	}
+	if err := a.watches.Reload(next.Watches); err != nil {
+		return err
+	}
+	if err := a.local.Reload(a.localConfig(next)); err != nil {
+		return errors.Join(err, a.watches.Reload(old.Watches))
+	}
+	if err := a.tls.Reload(certificates); err != nil {
+		return errors.Join(err, a.watches.Reload(old.Watches), a.local.Reload(a.localConfig(old)))
+	}
+	if a.tls.OutgoingRPC("") != nil {
+		a.node.Conns().Renew()
+	}
+	a.log.SetLevel(next.Log.Level)
+	a.tokens.Reload(tokenConfig(next))
+	a.guard.SetRates(httpguard.Rates(next.Limits.Requests))
+	a.rpc.setRate(next)
+	for _, j := range a.joiners() {
+		s := j.settings(next)
+		j.loop.Reload(s.Retry, s.RetryInterval)
+	}
+	return nil
+}
+
+// reloadedTLS takes the files from next. What is verified changes only at a restart.
+func (a *Agent) reloadedTLS(next *config.Config) tlsconf.Options {
+	o := tlsOptions(a.config)
+	for to, from := range map[*tlsconf.Protocol]config.TLSProtocol{&o.InternalRPC: next.TLS.InternalRPC, &o.HTTPS: next.TLS.HTTPS} {
+		to.CAFile, to.CAPath, to.CertFile, to.KeyFile = from.CAFile, from.CAPath, from.CertFile, from.KeyFile
+	}
+	return o
+}

@@ -1,0 +1,74 @@
+package agent
+
+import (
+	"context"
+	"slices"
+
+	"example.com/muster/agent/httpapi"
+	"example.com/muster/agent/internal/aclapi"
+	"example.com/muster/agent/internal/aclresolver"
+	"example.com/muster/agent/internal/agentapi"
+	"example.com/muster/agent/internal/catalogapi"
+	"example.com/muster/agent/internal/events"
+	"example.com/muster/agent/internal/kvapi"
+	"example.com/muster/agent/internal/metricsapi"
+	"example.com/muster/agent/internal/operatorapi"
+	"example.com/muster/agent/internal/serviceapi"
+	"example.com/muster/agent/internal/snapshotapi"
+	"example.com/muster/agent/retryjoin"
+	"example.com/muster/internal/acl"
+)
+
+func (a *Agent) newAPI() *httpapi.Handler {
+	c := a.config
+	var resolver acl.Resolver = acl.Fixed(true)
+	if c.ACL.Enabled {
+		resolver = aclresolver.New(aclresolver.Options{
+			RPC: a.node, Node: c.Node.Name, Datacenter: c.Datacenter, PrimaryDatacenter: c.PrimaryDatacenter,
+			DefaultPolicy: c.ACL.DefaultPolicy, DownPolicy: c.ACL.DownPolicy, TokenTTL: c.ACL.TokenTTL, Recovery: a.tokens.Recovery,
+		})
+	}
+	return httpapi.New(httpapi.Options{
+		RPC: a.rpc, ACL: resolver, DefaultToken: a.tokens.Default, Logger: a.log.Named("http"), Metrics: a.metrics,
+		MaxBody: c.Limits.HTTPMaxBodySize, MaxJSONDepth: c.Limits.JSONMaxDepth, DefaultWait: c.Query.DefaultTime, MaxWait: c.Query.MaxTime,
+	}, a.routes())
+}
+
+func (a *Agent) routes() []httpapi.Route {
+	c, name := a.config, a.config.Node.Name
+	return slices.Concat(
+		agentapi.Routes(a.agentAPIOptions()),
+		operatorapi.Routes(),
+		serviceapi.Routes(a.local),
+		catalogapi.Routes(catalogapi.Options{
+			NodeName: name, Datacenter: c.Datacenter, TranslateWANAddrs: c.Network.TranslateWANAddrs, DisableCoordinates: c.Gossip.DisableCoordinates,
+		}),
+		kvapi.Routes(kvapi.Options{Node: name, MaxValueSize: c.Limits.KVMaxValueSize, MaxTxnSize: c.Limits.TxnMaxReqLen}),
+		events.Routes(a.events),
+		aclapi.Routes(aclapi.Options{Enabled: c.ACL.Enabled, Node: name, Tokens: a.tokens}),
+		snapshotapi.Routes(snapshotapi.Options{Server: c.Server, Logger: a.log}),
+		metricsapi.Routes(metricsapi.Options{Node: name, Metrics: a.metrics}),
+	)
+}
+
+func (a *Agent) agentAPIOptions() agentapi.Options {
+	pool := func(j *joiner) *agentapi.Pool {
+		if j == nil {
+			return nil
+		}
+		return &agentapi.Pool{Pool: j.pool, Loop: j.loop, JoinOnce: func(ctx context.Context, s *retryjoin.Source) (agentapi.JoinResult, error) {
+			return j.joinOnce(ctx, s)
+		}}
+	}
+	o := agentapi.Options{
+		Node: a.config.Node.Name, LAN: pool(a.lan), WAN: pool(a.wan), Self: a.self, Leave: a.Leave, Reload: a.Reload,
+		Parse: a.opts.Providers.ParseRemote, ForceLeft: func(string) {}, Log: a.log,
+	}
+	if a.config.EnableRemoteExecSources {
+		o.Parse = a.opts.Providers.WithRemoteExec().ParseRemote
+	}
+	if a.server != nil {
+		o.ForceLeft = a.server.ForceLeft
+	}
+	return o
+}

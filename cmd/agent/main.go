@@ -1,0 +1,12 @@
+// Command agent is Muster: the agent and its command line.
+package main
+
+import (
+	"os"
+
+	"example.com/muster/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Main(&cli.Env{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Getenv: os.Getenv, Providers: providers()}, os.Args[1:]))
+}

@@ -1,0 +1,132 @@
+package server
+
+import (
+	"context"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"example.com/muster/internal/gossip"
+	"example.com/muster/internal/notify"
+	"example.com/muster/internal/rpc"
+	"example.com/muster/server/aclsystem"
+	"example.com/muster/server/autoca"
+	"example.com/muster/server/consensus"
+	"example.com/muster/server/dispatch"
+	"example.com/muster/server/endpoint"
+	"example.com/muster/server/leader"
+)
+
+// duty is a loop that only the leader runs.
+type duty func(ctx context.Context) error
+
+// register builds the request pipeline with every handler, and returns the leader's loops.
+func (s *Server) register() []duty {
+	o := s.opts
+	acls := aclsystem.New(o.ACL)
+	d := dispatch.New(dispatch.Options{
+		Datacenter: s.datacenter, Store: s.state, Cluster: cluster{s.node, s}, Authorize: acls.Authorize,
+		Hold: o.Limits.Hold, DefaultWait: o.Limits.DefaultWait, MaxWait: o.Limits.MaxWait,
+	})
+	s.calls = d
+	sessions := leader.NewSessionTimers(s.state, s.node, s.log)
+	coordinates := leader.NewCoordinates(s.node, s.log)
+	catalog := endpoint.CatalogOptions{Datacenter: s.datacenter, Datacenters: s.datacenters}
+
+	s.registerFormation()
+	s.registerLeave()
+	s.registerStatus()
+	s.registerOperator()
+	s.registerKeyring()
+	acls.Register(d, s.state)
+	autoca.Register(d, o.AutoCA)
+	endpoint.RegisterKV(d, o.Txn.KV)
+	endpoint.RegisterTxn(d, o.Txn)
+	endpoint.RegisterSessions(d, endpoint.SessionOptions{MinTTL: o.SessionTTLMin, Renew: sessions.Renew})
+	endpoint.RegisterCatalog(d, catalog)
+	endpoint.RegisterQueries(d, endpoint.QueryOptions{CatalogOptions: catalog, Logger: s.log})
+	endpoint.RegisterCoordinates(d, endpoint.CoordinateOptions{Queue: coordinates.Queue, WAN: s.wanCoordinates})
+	endpoint.RegisterEvent(d, func(name string, payload []byte) error { return s.lan.Serf().UserEvent(name, payload, false) })
+	dropTransfers := endpoint.RegisterSnapshots(d, endpoint.SnapshotOptions{TempDir: o.Dir.Join("transfers"), Term: s.node.Term, Restore: s.restore})
+	s.onClose(func() error {
+		dropTransfers()
+		return nil
+	})
+
+	return []duty{
+		s.runAutopilot, s.reconcile, sessions.Run, coordinates.Run, leader.NewTombstoneReaper(s.state, s.node, s.log).Run,
+		func(ctx context.Context) error { return acls.Lead(ctx, s.node) },
+	}
+}
+
+func (s *Server) restore(meta *raft.SnapshotMeta, data io.Reader) error {
+	return consensus.Translate(s.node.Raft().Restore(meta, data, time.Minute))
+}
+
+// lead runs the duties for one term, starting any that fails again.
+func (s *Server) lead(ctx context.Context, duties []duty) {
+	s.log.Info("this server is now the leader")
+	var wg sync.WaitGroup
+	for _, run := range duties {
+		wg.Go(func() {
+			for err := run(ctx); err != nil && notify.Sleep(ctx, time.Second, nil); err = run(ctx) {
+				s.log.Error("one of the leader's loops failed, and is starting again", "error", err)
+			}
+		})
+	}
+	<-ctx.Done()
+	wg.Wait()
+}
+
+// reconcile makes the catalog follow gossip.
+func (s *Server) reconcile(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	wake := notify.NewBell()
+	go func() {
+		for changed := s.lan.Changed(); notify.Sleep(ctx, time.Hour, changed); {
+			changed = s.lan.Changed()
+			wake.Ring()
+		}
+	}()
+	r := leader.Reconciler{Store: s.state, Log: s.node, Datacenter: s.datacenter, Members: s.catalogMembers, Wake: wake, Logger: s.log}
+	return r.Run(ctx)
+}
+
+func (s *Server) catalogMembers() []leader.Member {
+	statuses := map[gossip.Status]leader.MemberStatus{gossip.Alive: leader.MemberAlive, gossip.Failed: leader.MemberFailed, gossip.Left: leader.MemberLeft}
+	members := s.lan.Members()
+	out := make([]leader.Member, len(members))
+	for i, m := range members {
+		out[i] = leader.Member{Name: m.Name, ID: m.ID, Address: m.Addr.Addr().String(), Status: statuses[m.Status], Server: m.Server, RPCPort: int(m.RPCPort)}
+		if m.Server {
+			out[i].ServiceMeta = map[string]string{"version": m.Build, "raft_version": "3"}
+		}
+	}
+	return out
+}
+
+// cluster is the pipeline's view of raft and of the other servers.
+type cluster struct {
+	*consensus.Node
+	server *Server
+}
+
+func (c cluster) ToLeader(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+	id := c.Leader()
+	if id == "" || id == c.ID() {
+		return nil, rpc.ErrNoLeader
+	}
+	resp, err := c.server.peers.call(ctx, id, req)
+	if err != nil {
+		return nil, err
+	}
+	resp.Leader = id
+	return resp, nil
+}
+
+func (c cluster) ToDatacenter(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+	return c.server.toDatacenter(ctx, req)
+}
