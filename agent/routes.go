@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"context"
 	"slices"
 
 	"example.com/muster/agent/httpapi"
@@ -15,7 +14,6 @@ import (
 	"example.com/muster/agent/internal/operatorapi"
 	"example.com/muster/agent/internal/serviceapi"
 	"example.com/muster/agent/internal/snapshotapi"
-	"example.com/muster/agent/retryjoin"
 	"example.com/muster/internal/acl"
 )
 
@@ -49,26 +47,4 @@ func (a *Agent) routes() []httpapi.Route {
 		snapshotapi.Routes(snapshotapi.Options{Server: c.Server, Logger: a.log}),
 		metricsapi.Routes(metricsapi.Options{Node: name, Metrics: a.metrics}),
 	)
-}
-
-func (a *Agent) agentAPIOptions() agentapi.Options {
-	pool := func(j *joiner) *agentapi.Pool {
-		if j == nil {
-			return nil
-		}
-		return &agentapi.Pool{Pool: j.pool, Loop: j.loop, JoinOnce: func(ctx context.Context, s *retryjoin.Source) (agentapi.JoinResult, error) {
-			return j.joinOnce(ctx, s)
-		}}
-	}
-	o := agentapi.Options{
-		Node: a.config.Node.Name, LAN: pool(a.lan), WAN: pool(a.wan), Self: a.self, Leave: a.Leave, Reload: a.Reload,
-		Parse: a.opts.Providers.ParseRemote, ForceLeft: func(string) {}, Log: a.log,
-	}
-	if a.config.EnableRemoteExecSources {
-		o.Parse = a.opts.Providers.WithRemoteExec().ParseRemote
-	}
-	if a.server != nil {
-		o.ForceLeft = a.server.ForceLeft
-	}
-	return o
 }

@@ -56,7 +56,9 @@ func (a *Agent) localConfig(c *config.Config) local.Config {
 	}
 }
 
-func (a *Agent) localServices() []*model.NodeService { return slices.Collect(maps.Values(a.local.Services())) }
+func (a *Agent) localServices() []*model.NodeService {
+	return slices.Collect(maps.Values(a.local.Services()))
+}
 
 // resyncOnChange compares with the catalog whenever it may have become reachable or been replaced.
 func (a *Agent) resyncOnChange(ctx context.Context) error {

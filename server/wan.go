@@ -136,7 +136,9 @@ func (s *Server) datacenters() []string {
 		}
 		distances[m.Datacenter] = append(distances[m.Datacenter], distance)
 	}
-	median := func(dc string) time.Duration { return slices.Sorted(slices.Values(distances[dc]))[(len(distances[dc])-1)/2] }
+	median := func(dc string) time.Duration {
+		return slices.Sorted(slices.Values(distances[dc]))[(len(distances[dc])-1)/2]
+	}
 	others := slices.SortedFunc(maps.Keys(distances), func(a, b string) int { return cmp.Or(cmp.Compare(median(a), median(b)), cmp.Compare(a, b)) })
 	return append([]string{s.datacenter}, others...)
 }

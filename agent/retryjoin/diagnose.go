@@ -66,8 +66,15 @@ func Diagnose(s Status) Finding {
 	for _, source := range s.Sources {
 		for _, a := range source.Addresses {
 			foundSelf, foundOthers = foundSelf || a.Self, foundOthers || (!a.Self && source.Failure == nil)
-			if a.Failure != nil && (!joined || catalog[a.Failure.Reason].whileJoined) {
-				weigh(*a.Failure)
+			switch f := a.Failure; {
+			case f == nil:
+			case f.Reason == ReasonRefused || f.Reason == ReasonTimeout:
+				// Once servers have met, an address where nobody is yet explains nothing by itself.
+				if !joined && alone {
+					weigh(*f)
+				}
+			case !joined || catalog[f.Reason].whileJoined:
+				weigh(*f)
 			}
 		}
 	}

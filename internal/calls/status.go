@@ -14,8 +14,8 @@ type Pong struct {
 	// Faults says why there is no leader, if the server knows.
 	Faults []fault.Fault
 
-	LastIndex uint64
-	LastTerm  uint64
+	LastIndex   uint64
+	LastTerm    uint64
 	LastContact time.Duration
 }
 

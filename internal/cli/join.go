@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"example.com/muster/agent/retryjoin"
+	"example.com/muster/internal/apiclient"
+)
+
+func joinCommand() command {
+	return command{
+		name: "join", args: "SOURCE...", summary: "Tell the agent to join others, once",
+		help: `A source is anything that retry_join takes. The agent looks it up, with its own credentials. One that
+runs a program, reads a file or names an endpoint is looked up by this command instead.
+
+Example:
+  agent join 10.0.1.5 'provider=aws tag_key=Role tag_value=server'`,
+		setup: func(fs *flag.FlagSet) action {
+			wan := fs.Bool("wan", false, "join this server to the servers of another datacenter")
+			return withAPI(fs, func(ctx context.Context, env *Env, api *apiclient.Client, args []string) error {
+				if err := wantArgs(args, 1, -1); err != nil {
+					return err
+				}
+				return runJoin(ctx, env, api, args, *wan)
+			})
+		},
+	}
+}
+
+func runJoin(ctx context.Context, env *Env, api *apiclient.Client, args []string, wan bool) error {
+	sources, err := parseSources(env, args)
+	if err != nil {
+		return err
+	}
+	port := uint16(defaultLANPort)
+	if wan {
+		port = defaultWANPort
+	}
+	joined := 0
+	for i, source := range sources {
+		entries := args[i : i+1]
+		if _, err := env.Providers.ParseRemote(args[i]); errors.Is(err, retryjoin.ErrLocalOnly) {
+			found, err := source.Lookup(ctx, port)
+			reportLookup(env, source, found, err)
+			entries = nil
+			for _, addr := range found.Addrs {
+				entries = append(entries, addr.String())
+			}
+		}
+		for _, entry := range entries {
+			result, _, err := apiclient.Call[struct{ Joined int }](ctx, api, apiclient.Request{
+				Method: http.MethodPut, Path: "/v1/agent/join/", Query: url.Values{"wan": {strconv.FormatBool(wan)}},
+				Body: apiclient.JSON(struct{ Source string }{entry}),
+			})
+			if _, ok := errors.AsType[*apiclient.UnreachableError](err); ok {
+				return err
+			}
+			if joined += result.Joined; err != nil {
+				fmt.Fprintf(env.Stderr, "Error joining %s: %v\n", source, err)
+			} else if result.Joined == 0 {
+				fmt.Fprintf(env.Stderr, "%s: %s: that is this agent's own address\n", source, retryjoin.ReasonOnlySelf)
+			}
+		}
+	}
+	if joined == 0 {
+		return errors.New("failed to join any nodes")
+	}
+	fmt.Fprintf(env.Stdout, "Successfully joined cluster by contacting %d nodes.\n", joined)
+	return nil
+}

@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"strings"
+
+	"example.com/muster/server"
+)
+
+func recoverCommand() command {
+	return command{
+		name: "recover", summary: "After a loss of quorum, make one stopped server the only voter",
+		help: `Without -yes it only shows what it would do. Run that on each survivor, and choose the one with the
+highest last index. Use it only if the other servers' data is gone for good.
+
+Example:
+  agent recover -data-dir=/var/lib/muster -yes`,
+		setup: func(fs *flag.FlagSet) action {
+			dir := fs.String("data-dir", "", "the survivor's data `directory`")
+			yes := fs.Bool("yes", false, "do it")
+			return func(_ context.Context, env *Env, args []string) error {
+				if err := wantArgs(args, 0, 0); err != nil {
+					return err
+				}
+				if *dir == "" {
+					return usageError("-data-dir is required")
+				}
+				return runRecover(env, *dir, *yes)
+			}
+		},
+	}
+}
+
+func runRecover(env *Env, dir string, yes bool) error {
+	plan, err := server.PlanRecovery(dir)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(env.Stdout, "Cluster:     %s\nLast index:  %d\nOnly voter:  %s\nDropped:     %s\n\n",
+		plan.ClusterID, plan.LastIndex, plan.Survivor, cmp.Or(strings.Join(plan.Dropped, ", "), "none"))
+	if !yes {
+		fmt.Fprintln(env.Stdout, "Nothing was changed. Writes that only the dropped servers had would be lost.\nRun it again with -yes to recover.")
+		return nil
+	}
+	if err := server.Recover(dir); err != nil {
+		return err
+	}
+	fmt.Fprintln(env.Stdout, "Recovered. Start this server; it will adopt fresh servers as they join.\nA dropped server is refused until its data directory is deleted.")
+	return nil
+}
