@@ -1,0 +1,2 @@
+// Package kv tests keys, sessions, locks and snapshots with real agents.
+package kv
