@@ -1,0 +1,2 @@
+// Package services tests a node's services, checks and watches with real agents.
+package services
