@@ -14,9 +14,17 @@ import (
 	"example.com/muster/agent/retryjoin/provider/srv"
 )
 
-// providers lists the address sources linked into the binary.
+// providers lists the providers linked into this binary. Addresses, names and exec= need none.
 func providers() retryjoin.Registry {
 	return retryjoin.NewRegistry(append(godiscover.Specs(),
-		aws.Spec(), azure.Spec(), digitalocean.Spec(), file.Spec(), gce.Spec(), hcloud.Spec(), httplist.Spec(), k8s.Spec(), srv.Spec(),
+		aws.Spec(),
+		azure.Spec(),
+		digitalocean.Spec(),
+		file.Spec(),
+		gce.Spec(),
+		hcloud.Spec(),
+		httplist.Spec(),
+		k8s.Spec(),
+		srv.Spec(),
 	)...)
 }

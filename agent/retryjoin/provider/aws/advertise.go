@@ -35,7 +35,7 @@ func Advertise(ctx context.Context, from string) (addr netip.Addr, mappedPorts m
 		err = fmt.Errorf(`%q is neither "ec2" nor "ecs"`, from)
 	}
 	if known := (*retryjoin.Error)(nil); errors.As(err, &known) && known.Hint != "" {
-		err = fmt.Errorf("%w; %s", err, strings.Replace(known.Hint, withoutMetadata, "set advertise_addr", 1))
+		err = errors.New(err.Error() + "; " + strings.Replace(known.Hint, withoutMetadata, "set advertise_addr", 1))
 	}
 	return addr, mappedPorts, err
 }
