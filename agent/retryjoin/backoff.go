@@ -21,6 +21,8 @@ const (
 
 	// spreadPerMember staggers the look-ups of a pool that loses its servers all at once.
 	spreadPerMember = 3 * time.Millisecond
+	// restPerAddress is about ten times what a step spends on one address.
+	restPerAddress = 10 * time.Microsecond
 )
 
 // backoff doubles from first up to a limit that is given at each step, since a reload can change it.

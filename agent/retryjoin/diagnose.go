@@ -103,7 +103,8 @@ func Diagnose(s Status) Finding {
 			fmt.Sprintf("start the other servers, or make %s find them; a deliberate single server needs bootstrap_expect = 1", s.Setting)})
 	}
 	best.Hint = cmp.Or(best.Hint, catalog[best.Reason].hint)
-	if s.State == StateDisabled && best.Reason != ReasonQuorumLost && s.Setting == "retry_join" {
+	lonely := best.Reason == "" || best.Reason == ReasonQuorumShort || best.Reason == ReasonNoServers
+	if s.State == StateDisabled && lonely && s.Setting == "retry_join" {
 		best.Hint = "set retry_join, or run 'agent join ADDRESS'"
 	}
 	return best

@@ -71,6 +71,8 @@ type Loop struct {
 	standing standing.Standing
 	story    story
 
+	// began is when the present sources were first given, which is where retry_max counts from.
+	began      time.Time
 	attempts   int
 	lastError  string
 	everMet    bool
@@ -85,7 +87,8 @@ func NewLoop(opts LoopOptions) *Loop {
 	return l
 }
 
-// Reload replaces the sources. New ones are asked at once, and all are if the agent has not joined.
+// Reload replaces the sources. All are asked at once if the agent has not joined; otherwise the new
+// ones are, and those that led to the reason now shown.
 func (l *Loop) Reload(sources []*Source, interval time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -96,6 +99,9 @@ func (l *Loop) Reload(sources []*Source, interval time.Duration) {
 		if i := slices.IndexFunc(old, func(o *sourceState) bool { return o.source.Equal(source) }); i >= 0 {
 			s = old[i]
 			old = slices.Delete(old, i, i+1)
+			s.doubted = slices.ContainsFunc(s.found.Addrs, func(addr netip.AddrPort) bool { return l.dials.addrs[addr].troubles() })
+		} else {
+			l.began = time.Now()
 		}
 		l.sources = append(l.sources, s)
 	}
@@ -129,13 +135,19 @@ func (l *Loop) Run(ctx context.Context) error {
 	defer cancel()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for began := time.Now(); ; {
+	l.mu.Lock()
+	l.began = time.Now()
+	l.mu.Unlock()
+	for {
 		changed := l.opts.Pool.Changed()
-		pause, err := l.step(ctx, began)
+		pause, err := l.step(ctx)
 		if err != nil {
 			return err
 		}
 		timer.Reset(pause)
+		if rest := l.rest(); rest > 0 {
+			notify.Sleep(ctx, rest, nil)
+		}
 		select {
 		case <-timer.C:
 		case <-l.wake:
@@ -146,8 +158,15 @@ func (l *Loop) Run(ctx context.Context) error {
 	}
 }
 
+// rest keeps a very long list from taking a core: a step walks every address, and each dial that ends asks for one.
+func (l *Loop) rest() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.Duration(len(l.dials.addrs)-maxDials) * restPerAddress
+}
+
 // step starts whatever is due, and returns the time until something next is.
-func (l *Loop) step(ctx context.Context, began time.Time) (time.Duration, error) {
+func (l *Loop) step(ctx context.Context) (time.Duration, error) {
 	st := l.opts.Pool.Standing()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -157,7 +176,10 @@ func (l *Loop) step(ctx context.Context, began time.Time) (time.Duration, error)
 		l.restart(now, min(time.Duration(was.Others)*spreadPerMember, l.opts.Interval))
 	case st.Phase == standing.Joined && was.Phase != standing.Joined:
 		l.lastError = ""
-		l.dials.next = now.Add(joinedDialPause)
+		l.dials.next, l.dials.recheck = now.Add(joinedDialPause), true
+	case st.Phase == standing.Joined && st.ServersAlive > was.ServersAlive && !st.Server:
+		// An address that failed may be the new server's. A large pool takes longer to find out.
+		l.dials.next, l.dials.recheck = now.Add(firstDialPause+rand.N(time.Duration(st.Others)*spreadPerMember+1)), true
 	case st.ServersAlive != was.ServersAlive && st.Phase != standing.Joined:
 		l.dials.backoff.reset()
 		l.dials.next = earliest(l.dials.next, now.Add(firstDialPause))
@@ -170,15 +192,17 @@ func (l *Loop) step(ctx context.Context, began time.Time) (time.Duration, error)
 		l.opts.Discovered()
 		l.wake.Ring()
 	}
-	patience := time.Duration(l.opts.Max) * l.opts.Interval
-	l.failed = l.opts.Max > 0 && len(l.sources) > 0 && !l.everMet && l.discovered && now.Sub(began) >= patience
+	// Dividing, because Max × Interval overflows when a huge retry_max stands for "for ever".
+	spent := l.opts.Max > 0 && now.Sub(l.began)/time.Duration(l.opts.Max) >= l.opts.Interval
+	l.failed = spent && len(l.sources) > 0 && !l.everMet && l.discovered && !slices.ContainsFunc(l.sources, (*sourceState).unasked)
 	status := l.status(now)
 	d := Diagnose(status)
 	if l.story.tell(now, status, d, l.discovered) {
 		l.changed.Fire()
 	}
 	if l.failed {
-		return 0, fmt.Errorf("%s gave up after %s, as retry_max allows: %s: %s; %s", l.opts.Setting, patience, d.Reason, d.Detail, d.Hint)
+		return 0, fmt.Errorf("%s gave up after %s, as retry_max allows: %s: %s; %s",
+			l.opts.Setting, time.Duration(l.opts.Max)*l.opts.Interval, d.Reason, d.Detail, d.Hint)
 	}
 	return earliest(next, now.Add(statusPause)).Sub(now), nil
 }
@@ -194,7 +218,7 @@ func earliest(a, b time.Time) time.Time {
 func (l *Loop) joined() bool { return l.standing.Phase == standing.Joined }
 
 func (l *Loop) triedEverything() bool {
-	return !slices.ContainsFunc(l.sources, func(s *sourceState) bool { return s.lookups == 0 }) && l.dials.triedAll()
+	return !slices.ContainsFunc(l.sources, (*sourceState).unasked) && l.dials.triedAll()
 }
 
 // Changed is closed at the next change of state or reason.

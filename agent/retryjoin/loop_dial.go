@@ -21,6 +21,11 @@ type addrState struct {
 	contact     Contact
 }
 
+// troubles reports whether the address gives a reason even to an agent that has joined. a may be nil.
+func (a *addrState) troubles() bool {
+	return a != nil && a.contact.Fault != nil && catalog[Reason(a.contact.Fault.Code)].whileJoined
+}
+
 type dialer struct {
 	addrs   map[netip.AddrPort]*addrState
 	queue   []*addrState
@@ -28,6 +33,8 @@ type dialer struct {
 	backoff backoff
 	next    time.Time
 	rounds  int
+	// recheck makes a joined client try its failed addresses once more, so that its report is not stale.
+	recheck bool
 }
 
 func newDialer() dialer {
@@ -73,13 +80,17 @@ func (l *Loop) refresh() (added []*addrState) {
 	return added
 }
 
-// worthRedialling says whether a joined agent still cares about an address.
+// worthRedialling says whether the next round includes an address.
 func (l *Loop) worthRedialling(a *addrState) bool {
-	if l.standing.Server {
+	switch {
+	case !l.joined() && len(l.dials.addrs) <= maxDials:
+		return true
+	case !l.joined() || l.standing.Server:
+		// If a source lists every member, they must not all keep dialling one another.
 		return !a.contact.Self && (a.contact.Fault != nil || !l.opts.Pool.Alive(a.contact.Name))
 	}
-	// A client only keeps a reported reason up to date.
-	return a.contact.Fault != nil && catalog[Reason(a.contact.Fault.Code)].whileJoined
+	// A client only keeps its report up to date.
+	return a.troubles() || (l.dials.recheck && a.contact.Fault != nil)
 }
 
 func (l *Loop) startDials(ctx context.Context, now time.Time) time.Time {
@@ -95,10 +106,11 @@ func (l *Loop) startDials(ctx context.Context, now time.Time) time.Time {
 	}
 	if !now.Before(d.next) {
 		for _, a := range d.addrs {
-			if !l.joined() || l.worthRedialling(a) {
+			if l.worthRedialling(a) {
 				batch = append(batch, a)
 			}
 		}
+		d.recheck = false
 		if d.next = now.Add(jitter(joinedDialPause, joinedDialPause)); !l.joined() {
 			d.next = now.Add(d.backoff.next(min(lastDialPause, l.opts.Interval)))
 			if len(d.addrs) > 0 {

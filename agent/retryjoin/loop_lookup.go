@@ -12,6 +12,8 @@ type sourceState struct {
 	next    time.Time
 	// cancel is set while a look-up runs.
 	cancel context.CancelFunc
+	// doubted asks for one look-up although the agent has joined.
+	doubted bool
 
 	lookups int
 	last    time.Time
@@ -20,12 +22,14 @@ type sourceState struct {
 	err     *Error
 }
 
+func (s *sourceState) unasked() bool { return s.lookups == 0 }
+
 // due returns when the source is next to be asked, or the zero time for never.
 func (l *Loop) due(s *sourceState) time.Time {
 	switch {
 	case s.cancel != nil:
 		return time.Time{}
-	case s.lookups == 0 || !l.joined():
+	case s.unasked() || s.doubted || !l.joined():
 		return s.next
 	case l.standing.Server:
 		return s.next.Add(joinedLookupPause)
@@ -41,7 +45,7 @@ func (l *Loop) startLookups(ctx context.Context, now time.Time) (next time.Time)
 			continue
 		}
 		lookupCtx, cancel := context.WithCancel(ctx)
-		s.cancel = cancel
+		s.cancel, s.doubted = cancel, false
 		l.wg.Go(func() {
 			defer cancel()
 			found, err := s.source.Lookup(lookupCtx, l.opts.Port)
