@@ -25,17 +25,19 @@ func dialFault(addr netip.AddrPort, connected bool, err error) *fault.Fault {
 		Fix("allow TCP and UDP port %d from this host to %s in firewalls and security groups, and check the route", addr.Port(), addr.Addr())
 }
 
-func keyFault(peer string, haveKey, peerHasKey bool) *fault.Fault {
+// keyFault takes no side, since either agent may be the one with the mistake.
+func keyFault(peer string, mine Keys, peerHasKey bool) *fault.Fault {
+	const same = "set encrypt to the same key on both ('agent keyring -list' on a member shows it), and restart the one that changed"
 	switch {
-	case !haveKey:
-		return fault.New(fault.KeyMismatch, "%s encrypts its gossip and this agent has no key", peer).
-			Fix("set encrypt to the cluster's key and restart this agent")
+	case mine.Ring == nil:
+		return fault.New(fault.KeyMismatch, "%s encrypts its gossip and this agent has no key", peer).Fix(same)
 	case !peerHasKey:
-		return fault.New(fault.KeyMismatch, "this agent encrypts its gossip and %s has no key", peer).
-			Fix("set encrypt to the same key on both, or on neither, and restart the one that changed")
+		return fault.New(fault.KeyMismatch, "this agent encrypts its gossip and %s has no key, or has encrypt_verify_outgoing off", peer).Fix(same)
+	case !mine.VerifyOutgoing:
+		return fault.New(fault.KeyMismatch, "%s has a different gossip key, or refuses the plain text that this agent sends", peer).
+			Fix("turn encrypt_verify_outgoing on here before encrypt_verify_incoming elsewhere, and check that encrypt is the same")
 	}
-	return fault.New(fault.KeyMismatch, "%s has a different gossip key", peer).
-		Fix("set encrypt to the key in use ('agent keyring -list' on a member shows it) and restart this agent")
+	return fault.New(fault.KeyMismatch, "%s has a different gossip key", peer).Fix(same)
 }
 
 // identifyStranger works out what answered a hello in another protocol, or hung up on it.
@@ -57,7 +59,7 @@ func (g greeter) identifyStranger(ctx context.Context, addr netip.AddrPort, said
 		if _, err := g.connect(ctx, addr, func(net.Conn) error { return nil }); err != nil {
 			return dialFault(addr, false, err)
 		}
-		what = "something that hangs up on gossip"
+		what = "something that hangs up on gossip, such as a DNS or HTTPS port, or a proxy with no agent behind it"
 	}
 	return fault.New(fault.WrongPort, "%s is %s", addr, what).
 		Fix("join the gossip port (ports.serf_lan, 8301 by default; 8302 for the WAN), not the RPC, HTTP or DNS port")
@@ -120,11 +122,19 @@ func pinFault(pinned, other card) *fault.Fault {
 		Fix("point retry_join at that cluster, or correct or remove cluster_id")
 }
 
+// senior reports whether a is more likely than b to be the original of two agents with one identity.
+func senior(a, b card) bool {
+	if a.Anchored != b.Anchored {
+		return a.Anchored
+	}
+	return a.Uptime > b.Uptime
+}
+
 // cloneFault says which identity the newcomer shares with a running member.
 func cloneFault(newcomer card, member Member) *fault.Fault {
 	file := func(name string) string { return newcomer.DataDir + name }
 	switch {
-	case newcomer.Server && newcomer.RaftID == member.RaftID:
+	case newcomer.RaftID != "" && newcomer.RaftID == member.RaftID:
 		return fault.New(fault.IDConflict, "%s runs from a copy of the data directory of %s", newcomer.Member, member).
 			Fix("stop the copy, remove its %s and %s, give it its own node_name and start it again", file("node-id"), file("raft"))
 	case newcomer.ID == member.ID:

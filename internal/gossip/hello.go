@@ -33,6 +33,11 @@ const (
 	formUnreadableNoKey
 )
 
+// maxPayload bounds what a caller that has shown no key can make this agent hold.
+const maxPayload = 16 << 10
+
+var errTooLong = errors.New("the greeting is too long")
+
 const (
 	dialWait   = 3 * time.Second
 	answerWait = 4 * time.Second
@@ -50,6 +55,8 @@ type card struct {
 	Pin      string
 	// DataDir lets a peer say which file to remove from a clone.
 	DataDir string
+	// Uptime helps to tell a clone from its original.
+	Uptime time.Duration
 }
 
 type purpose uint8
@@ -104,6 +111,9 @@ func writeMessage[T any](w io.Writer, keys Keys, msg *T) error {
 }
 
 func writeFrame(w io.Writer, form byte, payload []byte) error {
+	if len(payload) > maxPayload {
+		return errTooLong
+	}
 	frame := binary.BigEndian.AppendUint16(append([]byte(preamble), form), uint16(len(payload)))
 	_, err := w.Write(append(frame, payload...))
 	return err
@@ -133,7 +143,11 @@ func readMessage[T any](r io.Reader, keys Keys, msg *T) error {
 	if err != nil {
 		return err
 	}
-	payload := make([]byte, binary.BigEndian.Uint16(head[len(preamble)+1:]))
+	size := binary.BigEndian.Uint16(head[len(preamble)+1:])
+	if size > maxPayload {
+		return errTooLong
+	}
+	payload := make([]byte, size)
 	if _, err := io.ReadFull(r, payload); err != nil {
 		return err
 	}
@@ -184,7 +198,7 @@ func (g greeter) ask(ctx context.Context, addr netip.AddrPort, q question) (answ
 		return a, nil
 	}
 	if bad, ok := errors.AsType[keyError](err); ok {
-		return a, keyFault(addr.String(), g.keys.Ring != nil, bad.peerHasKey)
+		return a, keyFault(addr.String(), g.keys, bad.peerHasKey)
 	}
 	if stranger, ok := errors.AsType[strangerError](err); ok {
 		return a, g.identifyStranger(ctx, addr, stranger.said)

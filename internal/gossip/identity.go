@@ -69,7 +69,10 @@ func (p *Pool) card() card {
 }
 
 func (p *Pool) cardLocked() card {
-	return card{Member: p.self, Instance: p.instance, WAN: p.opts.WAN, Fence: p.cluster, Anchored: p.anchored(), Pin: p.opts.Pin, DataDir: p.opts.DataDir}
+	return card{
+		Member: p.self, Instance: p.instance, WAN: p.opts.WAN, Fence: p.cluster, Anchored: p.anchored(),
+		Pin: p.opts.Pin, DataDir: p.opts.DataDir, Uptime: time.Since(p.started),
+	}
 }
 
 // judge says why mine may not gossip with theirs, as things stand.

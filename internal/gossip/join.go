@@ -129,7 +129,12 @@ func (p *Pool) knows(m Member) bool {
 
 // findRival refuses a newcomer that shares its name or an ID with a member that still runs.
 func (p *Pool) findRival(ctx context.Context, newcomer card) *fault.Fault {
-	if f := cloneFault(newcomer, p.Self()); f != nil {
+	// Either of the two may have dialled, and the advice to wipe files must not fall on the original.
+	clone, original := newcomer, p.card()
+	if senior(clone, original) {
+		clone, original = original, clone
+	}
+	if f := cloneFault(clone, original.Member); f != nil {
 		return f
 	}
 	for _, rival := range p.roster.rivals(newcomer.Member) {
@@ -153,14 +158,14 @@ func (p *Pool) findRival(ctx context.Context, newcomer card) *fault.Fault {
 // serveHello answers one question. The connection's first byte has been read.
 func (p *Pool) serveHello(ctx context.Context, conn net.Conn) {
 	var q question
+	host, _, _ := net.SplitHostPort(conn.RemoteAddr().String())
 	err := readMessage(io.MultiReader(strings.NewReader(preamble[:1]), conn), p.opts.Keys, &q)
 	if bad, ok := errors.AsType[keyError](err); ok {
-		form, haveKey := formUnreadableNoKey, p.opts.Keys.Ring != nil
-		if haveKey {
+		form := formUnreadableNoKey
+		if p.opts.Keys.Ring != nil {
 			form = formUnreadable
 		}
-		host, _, _ := net.SplitHostPort(conn.RemoteAddr().String())
-		p.notices.Add("key "+host, keyFault("the agent at "+host, haveKey, bad.peerHasKey))
+		p.notices.Add("key "+host, keyFault("the agent at "+host, p.opts.Keys, bad.peerHasKey))
 		_ = writeFrame(conn, form, nil)
 	}
 	if err != nil {
@@ -173,6 +178,9 @@ func (p *Pool) serveHello(ctx context.Context, conn net.Conn) {
 		a.CallBack = p.callBack(ctx, q.From)
 	default:
 		a.Refusal, a.Knows = p.vet(ctx, q), p.knows(q.From.Member)
+		if q.Purpose == toJoin && !a.Knows {
+			p.notices.Forget("key " + host)
+		}
 	}
 	a.From = p.card()
 	_ = writeMessage(conn, p.opts.Keys, &a)

@@ -16,6 +16,9 @@ import (
 	"example.com/muster/internal/datadir"
 )
 
+// OriginSuffix names the file beside a keyring that records which encrypt setting it grew from.
+const OriginSuffix = ".origin"
+
 // LoadKeyring returns the keys for a pool, or nil if configured is empty, and brings the saved
 // keyring into line. Rotated keys outrank an encrypt setting that has not changed since they were
 // saved; a changed setting outranks them, so that correcting the config is always enough.
@@ -31,7 +34,7 @@ func LoadKeyring(dir *datadir.Dir, file string, configured []byte, log hclog.Log
 		return nil, nil
 	}
 	sum := sha256.Sum256(configured)
-	origin, originFile := []byte(hex.EncodeToString(sum[:8])), file+".origin"
+	origin, originFile := []byte(hex.EncodeToString(sum[:8])), file+OriginSuffix
 	lastOrigin, _ := dir.ReadFile(originFile)
 	known := slices.ContainsFunc(saved, func(k []byte) bool { return bytes.Equal(k, configured) })
 	switch {

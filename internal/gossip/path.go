@@ -53,7 +53,8 @@ func (p *Pool) callBack(ctx context.Context, peer card) *CallBack {
 		}
 	}
 	wg.Wait()
-	if key := "path " + peer.Name; result.TCP == "" && result.UDP != "" {
+	// An agent whose own path is broken would blame every peer that asks.
+	if key := "path " + peer.Name; result.TCP == "" && result.UDP != "" && p.pathFault.Load() == nil {
 		p.notices.Add(key, fault.New(fault.UDPBlocked, "%s answers on TCP but not on UDP", peer.Member).
 			Fix("allow UDP port %d to and from %s", peer.Addr.Port(), peer.Addr.Addr()))
 	} else {
@@ -73,7 +74,7 @@ func (p *Pool) watchPath(ctx context.Context) {
 	for wait := time.Second; notify.Sleep(ctx, wait, nil); {
 		p.releaseIfOrphaned()
 		f := p.checkPath(ctx)
-		if old := p.pathFault.Swap(f); (old == nil) != (f == nil) {
+		if old := p.pathFault.Swap(f); (old == nil) != (f == nil) || (f != nil && old.Code != f.Code) {
 			p.changed.Fire()
 		}
 		if wait = pathInterval; f != nil || p.roster.aliveCount() <= 1 {
@@ -84,7 +85,7 @@ func (p *Pool) watchPath(ctx context.Context) {
 
 // checkPath blames this agent only if every witness fails to reach it, the first one twice.
 func (p *Pool) checkPath(ctx context.Context) *fault.Fault {
-	peers := p.roster.sample(pathWitness, p.opts.Self.Name)
+	peers := p.Sample(pathWitness)
 	if len(peers) == 0 {
 		return nil
 	}

@@ -55,6 +55,7 @@ type Pool struct {
 	opts     Options
 	log      hclog.Logger
 	instance instance
+	started  time.Time
 	net      *network
 	greeter  greeter
 	serf     *serf.Serf
@@ -92,7 +93,7 @@ func Start(opts Options) (*Pool, error) {
 	p := &Pool{
 		opts: opts, log: opts.Logger, instance: newInstance(), net: n, greeter: greeter{opts.Bind.Addr(), opts.Keys},
 		roster: newRoster(), notices: fault.NewNotices(opts.Logger), rivals: fault.NewNotices(hclog.NewNullLogger()),
-		retag: notify.NewBell(), joining: make(chan struct{}, 1), self: opts.Self,
+		retag: notify.NewBell(), joining: make(chan struct{}, 1), self: opts.Self, started: time.Now(),
 	}
 	n.fence.Store(newFence(p.realm(), ""))
 	if opts.Self.Cluster != "" {
@@ -230,6 +231,9 @@ func (p *Pool) Servers() []Member { return p.roster.list(true) }
 
 // Member finds a member by name.
 func (p *Pool) Member(name string) (Member, bool) { return p.roster.named(name) }
+
+// Sample picks up to n other live members at random.
+func (p *Pool) Sample(n int) []Member { return p.roster.sample(n, p.opts.Self.Name) }
 
 // Size counts the live members, this agent included.
 func (p *Pool) Size() int { return p.roster.aliveCount() }

@@ -115,7 +115,11 @@ func (m *Monitor) watch(ctx context.Context, s gossip.Member) {
 			r.Fault = nil
 		}
 		m.set(t, &r)
-		healthy := max(healthyPause, time.Duration(m.lan.Size())*pausePerMember)
+		healthy := healthyPause
+		// Servers are few however large the pool is, and judge the quorum by these reports.
+		if !m.lan.Self().Server {
+			healthy = max(healthy, time.Duration(m.lan.Size())*pausePerMember)
+		}
 		if r.Answered && r.Pong.Leader != "" {
 			pause = firstPause
 			notify.Sleep(ctx, healthy/40, nil)
@@ -132,7 +136,12 @@ func (m *Monitor) check(ctx context.Context, s gossip.Member) Report {
 	defer cancel()
 	pong, err := calls.Ping.Call(pingCtx, m.conns.To(TargetOf(s)), rpc.None{})
 	r := Report{Server: s, Answered: err == nil, Pong: pong}
-	if now, _ := m.lan.Member(s.Name); err != nil || now.Down {
+	now, _ := m.lan.Member(s.Name)
+	if TargetOf(now) == TargetOf(s) {
+		// Its tags may have changed since the watch began, as they do when it gets a cluster.
+		r.Server = now
+	}
+	if err != nil || now.Down {
 		examineCtx, cancel := context.WithTimeout(ctx, pingWait/2)
 		defer cancel()
 		if there := m.lan.Examine(examineCtx, s); there && err != nil {
