@@ -9,6 +9,8 @@ import (
 	"net/url"
 	"strconv"
 
+	"golang.org/x/sync/errgroup"
+
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/internal/apiclient"
 )
@@ -53,17 +55,14 @@ func runJoin(ctx context.Context, env *Env, api *apiclient.Client, args []string
 				entries = append(entries, addr.String())
 			}
 		}
-		for _, entry := range entries {
-			result, _, err := apiclient.Call[struct{ Joined int }](ctx, api, apiclient.Request{
-				Method: http.MethodPut, Path: "/v1/agent/join/", Query: url.Values{"wan": {strconv.FormatBool(wan)}},
-				Body: apiclient.JSON(struct{ Source string }{entry}),
-			})
+		counts, errs := joinEach(ctx, api, entries, wan)
+		for k, err := range errs {
 			if _, ok := errors.AsType[*apiclient.UnreachableError](err); ok {
 				return err
 			}
-			if joined += result.Joined; err != nil {
+			if joined += counts[k]; err != nil {
 				fmt.Fprintf(env.Stderr, "Error joining %s: %v\n", source, err)
-			} else if result.Joined == 0 {
+			} else if counts[k] == 0 {
 				fmt.Fprintf(env.Stderr, "%s: %s: that is this agent's own address\n", source, retryjoin.ReasonOnlySelf)
 			}
 		}
@@ -73,4 +72,23 @@ func runJoin(ctx context.Context, env *Env, api *apiclient.Client, args []string
 	}
 	fmt.Fprintf(env.Stdout, "Successfully joined cluster by contacting %d nodes.\n", joined)
 	return nil
+}
+
+// joinEach sends the entries side by side, since each silent address costs seconds.
+func joinEach(ctx context.Context, api *apiclient.Client, entries []string, wan bool) ([]int, []error) {
+	counts, errs := make([]int, len(entries)), make([]error, len(entries))
+	var calls errgroup.Group
+	calls.SetLimit(16)
+	for i, entry := range entries {
+		calls.Go(func() error {
+			result, _, err := apiclient.Call[struct{ Joined int }](ctx, api, apiclient.Request{
+				Method: http.MethodPut, Path: "/v1/agent/join/", Query: url.Values{"wan": {strconv.FormatBool(wan)}},
+				Body: apiclient.JSON(struct{ Source string }{entry}),
+			})
+			counts[i], errs[i] = result.Joined, err
+			return nil
+		})
+	}
+	_ = calls.Wait() // each entry has its own error
+	return counts, errs
 }

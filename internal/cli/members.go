@@ -51,13 +51,15 @@ func membersCommand() command {
 					return err
 				}
 				members = slices.DeleteFunc(members, func(m memberRow) bool { return !match.MatchString(m.Status.String()) })
-				switch {
-				case *asJSON:
-					return printJSON(env.Stdout, members)
-				case len(members) == 0:
+				if *asJSON {
+					err = printJSON(env.Stdout, members)
+				} else if len(members) > 0 {
+					err = printMembers(env.Stdout, members, *detailed)
+				}
+				if err == nil && len(members) == 0 {
 					return exitStatus(2)
 				}
-				return printMembers(env.Stdout, members, *detailed)
+				return err
 			})
 		},
 	}

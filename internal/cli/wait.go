@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"net/http"
@@ -24,6 +25,9 @@ Example:
 			return withAPI(fs, func(ctx context.Context, _ *Env, api *apiclient.Client, args []string) error {
 				if err := wantArgs(args, 0, 0); err != nil {
 					return err
+				}
+				if *timeout < 0 {
+					return usageError("-timeout must not be negative; 0 waits for ever")
 				}
 				return waitReady(ctx, api, *timeout)
 			})
@@ -51,6 +55,9 @@ func waitReady(ctx context.Context, api *apiclient.Client, timeout time.Duration
 			break
 		}
 	}
+	if ctx.Err() != nil {
+		return errors.New("interrupted before the agent was ready")
+	}
 	infoCtx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	info, err := fetchInfo(infoCtx, api)
@@ -64,5 +71,5 @@ func waitReady(ctx context.Context, api *apiclient.Client, timeout time.Duration
 			message += fmt.Sprintf("\n\t%s = %s", key, join[key])
 		}
 	}
-	return fmt.Errorf("%s", message)
+	return errors.New(message)
 }
