@@ -47,13 +47,13 @@ func (a *Agent) startJoiners(context.Context) error {
 		name: "retry_join_lan", pool: a.node.LAN(), port: a.config.Ports.SerfLAN, standing: a.standing, changed: a.node.Changed,
 		settings: func(c *config.Config) config.Join { return c.JoinLAN },
 	}
-	a.prepareLoop(a.lan, "retry_join", "serf/local.servers", discovered)
+	a.prepareLoop(a.lan, "retry_join", lanMemoryFile, discovered)
 	if a.server != nil && a.server.WAN() != nil {
 		a.wan = &joiner{
 			name: "retry_join_wan", pool: a.server.WAN(), port: a.config.Ports.SerfWAN, standing: a.server.WANStanding, changed: a.server.WAN().Changed,
 			settings: func(c *config.Config) config.Join { return c.JoinWAN },
 		}
-		a.prepareLoop(a.wan, "retry_join_wan", "serf/remote.servers", func() {})
+		a.prepareLoop(a.wan, "retry_join_wan", wanMemoryFile, func() {})
 	}
 	a.declareMetrics()
 	return nil

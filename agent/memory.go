@@ -16,7 +16,11 @@ import (
 	"example.com/muster/internal/notify"
 )
 
-const maxRemembered = 32
+const (
+	lanMemoryFile = "serf/local.servers"
+	wanMemoryFile = "serf/remote.servers"
+	maxRemembered = 32
+)
 
 // memory keeps where the servers were last seen, so that an agent finds them again when its sources
 // cannot. It is only a hint: a damaged file, or one made under other join settings, is ignored.

@@ -18,7 +18,7 @@ func (a *Agent) agentAPIOptions() agentapi.Options {
 	}
 	o := agentapi.Options{
 		Node: a.config.Node.Name, LAN: pool(a.lan), WAN: pool(a.wan), Self: a.self, Leave: a.Leave, Reload: a.Reload,
-		Parse: a.opts.Providers.ParseRemote, ForceLeft: func(string) {}, Log: a.log,
+		Parse: a.opts.Providers.ParseRemote, ForceLeft: func(string) {}, Log: a.log, Doctor: a.sharedDoctor(),
 	}
 	if a.config.EnableRemoteExecSources {
 		o.Parse = a.opts.Providers.WithRemoteExec().ParseRemote

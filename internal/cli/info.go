@@ -23,7 +23,7 @@ type infoSections = map[string]map[string]string
 
 const infoWatchPause = 250 * time.Millisecond
 
-func diagnosisCommands() []command { return []command{infoCommand()} }
+func diagnosisCommands() []command { return []command{infoCommand(), doctorCommand()} }
 
 func infoCommand() command {
 	return command{

@@ -10,6 +10,7 @@ import (
 	"example.com/muster/agent/httpapi"
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/internal/acl"
+	"example.com/muster/internal/checklist"
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/logging"
 	"example.com/muster/internal/version"
@@ -28,7 +29,9 @@ type Options struct {
 	Parse func(string) (*retryjoin.Source, error)
 	// ForceLeft is told of each node that an operator declares gone.
 	ForceLeft func(name string)
-	Log       *logging.Logger
+	// Doctor examines the agent.
+	Doctor func(context.Context) (checklist.Report, error)
+	Log    *logging.Logger
 }
 
 // Pool is a gossip pool and its join loop.
@@ -70,6 +73,7 @@ func Routes(o Options) []httpapi.Route {
 		{Method: http.MethodGet, Path: "/v1/agent/version", Access: read, Handle: sendVersion},
 		{Method: http.MethodGet, Path: "/v1/agent/members", Access: httpapi.ByHandler(), Handle: o.members},
 		{Method: http.MethodGet, Path: "/v1/agent/retry-join", Access: read, Handle: o.joinStatus},
+		{Method: http.MethodGet, Path: "/v1/agent/doctor", Access: read, Handle: o.doctor},
 		{Method: http.MethodGet, Path: "/v1/agent/ready", Access: httpapi.Open("load balancers and container checks have no token"), Handle: o.ready},
 		{Method: http.MethodGet, Path: "/v1/agent/monitor", Access: read, Handle: o.monitor},
 		{Method: http.MethodPut, Path: "/v1/agent/join/*", Access: write, Handle: o.join},
@@ -89,6 +93,15 @@ func (o Options) reload(c *httpapi.Call) error {
 		return err
 	}
 	return httpapi.SendJSON(c, struct{ NeedRestart []string }{append([]string{}, needRestart...)})
+}
+
+// doctor answers 200 whatever it finds: the examination itself has worked.
+func (o Options) doctor(c *httpapi.Call) error {
+	report, err := o.Doctor(c.Context())
+	if err != nil {
+		return err
+	}
+	return httpapi.SendJSON(c, report)
 }
 
 // ready tells a caller with no token nothing but a state and a reason code.
