@@ -13,8 +13,6 @@ import (
 
 const (
 	maxDepth = 64
-	// maxPreallocate stops a forged length from reserving more memory than the input could fill.
-	maxPreallocate = 1024
 	maxPooledBytes = 64 << 10
 )
 
@@ -25,7 +23,6 @@ func newHandle() *msgpack.MsgpackHandle {
 	// Sorted map keys make equal values encode to equal bytes, which result digests rely on.
 	h.Canonical = true
 	h.MaxDepth = maxDepth
-	h.MaxInitLen = maxPreallocate
 	// JSON tags describe the HTTP API; a field hidden there must still be stored.
 	h.TypeInfos = msgpack.NewTypeInfos([]string{"codec"})
 	return h

@@ -164,9 +164,15 @@ func run[Q, R any](ctx context.Context, d *Dispatcher, req *rpc.Request, rule Ru
 	return resp, err
 }
 
+// maxValues bounds what decoding can allocate, before any token is checked: one byte of input can become a whole struct.
+const maxValues = 1 << 16
+
 // admit decodes the request and applies its rule.
 func admit[Q any](d *Dispatcher, v *db.View, req *rpc.Request, rule Rule[Q]) (*Context, Q, error) {
 	var q Q
+	if len(req.Body) > maxValues && codec.Values(req.Body) > maxValues {
+		return nil, q, rpc.Errorf(rpc.TooLarge, "the request holds more than %d values; split it", maxValues)
+	}
 	if err := codec.Decode(req.Body, &q); err != nil {
 		return nil, q, rpc.Errorf(rpc.Invalid, "the body of %s is malformed", req.Method)
 	}
