@@ -1,0 +1,94 @@
+// Command bench measures Muster beside Consul and etcd, and shows how its cost grows.
+// docs/performance.md describes the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"example.com/muster/bench/internal/cluster"
+)
+
+// bench is one run of the command.
+type bench struct {
+	only, products, agent, dir, profile string
+	rounds, conns, watchers, clients    int
+	duration, idle                      time.Duration
+
+	// out takes the tables, and log the progress.
+	out, log io.Writer
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	if ctx.Err() != nil {
+		err = errors.New("interrupted")
+	}
+	stop()
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, args []string, out, log io.Writer) error {
+	name := "compare"
+	if len(args) > 0 && !strings.HasPrefix(args[0], "-") {
+		name, args = args[0], args[1:]
+	}
+	b := &bench{out: out, log: log}
+	fs := flag.NewFlagSet("bench "+name, flag.ContinueOnError)
+	fs.SetOutput(log)
+	fs.StringVar(&b.dir, "dir", "bin", "keep the agents' data under this `directory`, which must be on a real disk")
+	var mode func(context.Context) error
+	switch name {
+	case "compare":
+		mode = b.compare
+		b.agentFlags(fs, 3*time.Second)
+		fs.StringVar(&b.only, "only", "", "measure only these `rows`: "+strings.Join(rowNames(), ","))
+		fs.StringVar(&b.products, "products", "muster,consul,tuned,etcd", "the `products` to run")
+		countFlag(fs, &b.rounds, "rounds", 3, 1000, "fresh clusters of each product")
+		countFlag(fs, &b.watchers, "watchers", 5000, 9000, "blocked watchers")
+		countFlag(fs, &b.clients, "clients", 100, cluster.MaxClients, "clients started together")
+		fs.DurationVar(&b.idle, "idle", 5*time.Second, "how long a new cluster rests before its memory is read")
+	default:
+		return fmt.Errorf("there is no mode %q; choose compare, scale, gossip, stampede or steady", name)
+	}
+	if err := fs.Parse(args); err != nil {
+		return err
+	}
+	switch {
+	case fs.NArg() > 0:
+		return fmt.Errorf("unexpected %q; the mode comes before the flags", fs.Arg(0))
+	case fs.Lookup("duration") != nil && b.duration <= 0:
+		return errors.New("-duration must be above zero")
+	case runtime.GOOS != "linux":
+		return errors.New("the benchmark runs only on Linux: it needs /proc and all of 127.0.0.0/8")
+	}
+	cleanUp, err := b.makeDir()
+	if err != nil {
+		return err
+	}
+	defer cleanUp()
+	return mode(ctx)
+}
+
+// agentFlags are for the modes that put real agents under load.
+func (b *bench) agentFlags(fs *flag.FlagSet, duration time.Duration) {
+	fs.StringVar(&b.agent, "agent", "", "measure this `program` instead of a fresh build")
+	fs.StringVar(&b.profile, "profile", "", "save CPU profiles of Muster's client and leader in this `directory`")
+	fs.DurationVar(&b.duration, "duration", duration, "how long each load lasts")
+	countFlag(fs, &b.conns, "conns", 64, 5000, "connections that carry the load")
+}
+
+func (b *bench) progress(format string, args ...any) { fmt.Fprintf(b.log, format+"\n", args...) }

@@ -1,0 +1,167 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"example.com/muster/bench/internal/cluster"
+	"example.com/muster/bench/internal/load"
+	"example.com/muster/bench/internal/stats"
+)
+
+// A row is one line of the comparison. It has either a workload, whose rate is its figure, or a measure.
+type row struct {
+	// name is for -only. Rows may share one.
+	name, title string
+	workload    workload
+	measure     func(ctx context.Context, c *cluster.Cluster) (float64, error)
+	// etcd says that etcd takes part.
+	etcd bool
+	// kills says that the next row needs a new cluster.
+	kills   bool
+	targets []target
+}
+
+// rows are in the order in which they run: those that need an untouched cluster come first.
+func (b *bench) rows() []row {
+	both := func(t target) []target {
+		tuned := t
+		t.peer, tuned.peer = "consul", "tuned"
+		return []target{t, tuned}
+	}
+	return []row{
+		{name: "binary", title: "Binary, MB", measure: binarySize, targets: []target{{atMost: 30}}},
+		{
+			name: "start", title: "Cold start to the first write, ms", measure: coldStart, etcd: true,
+			targets: []target{{peer: "consul", times: 20}, {peer: "tuned", times: 5}},
+		},
+		{name: "memory", title: "Idle client, MB", measure: b.clientMemory, targets: []target{{peer: "consul", percent: 50}}},
+		{name: "memory", title: "Idle server, MB", measure: serverMemory, targets: []target{{peer: "consul", percent: 60}}},
+		{name: "get", title: "KV get, per second", workload: gets, targets: both(target{times: 2})},
+		{name: "health", title: "Health of 20 instances, per second", workload: healthReads, targets: both(target{times: 5})},
+		{name: "dns", title: "DNS A, per second", workload: dnsQueries, targets: both(target{times: 5})},
+		{name: "watch", title: fmt.Sprintf("One change to the last of %s watchers, ms", whole(b.watchers)), measure: b.watch, targets: both(target{times: 5})},
+		{name: "put", title: "KV put of 256 bytes, per second", workload: puts, etcd: true, targets: both(target{times: 3})},
+		{name: "failover", title: "`kill -9` of the leader to the next write, ms", measure: failover, etcd: true, kills: true, targets: []target{{peer: "tuned", times: 5}}},
+		{name: "clients", title: fmt.Sprintf("%d new clients in the catalog, ms", b.clients), measure: b.joinClients, kills: true, targets: both(target{times: 3})},
+	}
+}
+
+func binarySize(_ context.Context, c *cluster.Cluster) (float64, error) {
+	info, err := os.Stat(c.Product.Program)
+	if err != nil {
+		return 0, err
+	}
+	return megabytes(info.Size()), nil
+}
+
+func coldStart(_ context.Context, c *cluster.Cluster) (float64, error) {
+	return millis(c.ColdStart), nil
+}
+
+func (b *bench) clientMemory(ctx context.Context, c *cluster.Cluster) (float64, error) {
+	err := rest(ctx, b.idle)
+	return megabytes(c.Entry.Usage().RSS), err
+}
+
+// serverMemory is that of the largest server.
+func serverMemory(_ context.Context, c *cluster.Cluster) (float64, error) {
+	var most int64
+	for _, s := range c.Servers {
+		most = max(most, s.Usage().RSS)
+	}
+	return megabytes(most), nil
+}
+
+func failover(ctx context.Context, c *cluster.Cluster) (float64, error) {
+	if err := c.Settle(ctx); err != nil {
+		return 0, err
+	}
+	if err := c.FindLeader(ctx); err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	cluster.Kill(c.Leader)
+	took, err := c.FirstWrite(ctx, c.Entry, began)
+	return millis(took), err
+}
+
+func (b *bench) joinClients(ctx context.Context, c *cluster.Cluster) (_ float64, err error) {
+	clients := make([]*cluster.Node, b.clients)
+	for i := range clients {
+		if clients[i], err = c.AddClient(fmt.Sprint("joiner-", i)); err != nil {
+			return 0, err
+		}
+	}
+	defer b.startProfiles(ctx, c, "clients")()
+	began := time.Now()
+	if err := cluster.Start(clients...); err != nil {
+		return 0, err
+	}
+	took, err := c.Leader.HTTP().First(ctx, load.HTTP("GET", "/v1/catalog/nodes", "", load.Holds(`"Node":"joiner-`, b.clients)), began)
+	return millis(took), err
+}
+
+// watch is the median of three changes to a key that every watcher waits on.
+func (b *bench) watch(ctx context.Context, c *cluster.Cluster) (_ float64, err error) {
+	ctx, closeAll := context.WithCancel(ctx)
+	defer closeAll()
+	conns := make([]*load.Conn, b.watchers+1)
+	for i := range conns {
+		if conns[i], err = c.Entry.HTTP().Dial(ctx); err != nil {
+			return 0, err
+		}
+		// Agents close a connection that stays silent at first.
+		if _, err := conns[i].Do(load.HTTP("GET", "/v1/kv/probe", "", load.Any), time.Now().Add(load.Patience)); err != nil {
+			return 0, err
+		}
+	}
+	if _, err := conns[0].Do(c.Product.Put("watched", value(0)), time.Now().Add(load.Patience)); err != nil {
+		return 0, err
+	}
+	defer b.startProfiles(ctx, c, "watch")()
+	var times []float64
+	for change := 1; change <= 3; change++ {
+		took, err := wake(ctx, c, conns[0], conns[1:], change)
+		if err != nil {
+			return 0, err
+		}
+		times = append(times, millis(took))
+	}
+	return stats.Summarize(times).Median, nil
+}
+
+// wake blocks the watchers, and times one write from its sending until the last of them has the new value.
+func wake(ctx context.Context, c *cluster.Cluster, writer *load.Conn, watchers []*load.Conn, change int) (time.Duration, error) {
+	entries, err := cluster.Ask[[1]struct{ ModifyIndex uint64 }](ctx, c.Entry, "GET", "/v1/kv/watched")
+	if err != nil {
+		return 0, err
+	}
+	watch := load.HTTP("GET", fmt.Sprint("/v1/kv/watched?index=", entries[0].ModifyIndex), "", load.Holds(encodedValue(change), 1))
+	deadline, replies := time.Now().Add(load.Patience), make(chan error, len(watchers))
+	for _, w := range watchers {
+		if err := w.Send(watch, deadline); err != nil {
+			return 0, err
+		}
+		go func() {
+			_, err := w.Receive(watch)
+			replies <- err
+		}()
+	}
+	// No product says how many requests are blocked; once the agents are idle, all are.
+	if err := c.Settle(ctx); err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	if _, err := writer.Do(c.Product.Put("watched", value(change)), deadline); err != nil {
+		return 0, err
+	}
+	for range watchers {
+		if err := <-replies; err != nil {
+			return 0, fmt.Errorf("a watcher failed: %w", err)
+		}
+	}
+	return time.Since(began), nil
+}
