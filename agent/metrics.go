@@ -4,6 +4,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/hashicorp/serf/serf"
+
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/internal/telemetry"
 )
@@ -37,6 +39,14 @@ func (a *Agent) declareMetrics() {
 	perPool("servers_alive", "Live servers in sight.", nil, func(s retryjoin.Status, emit func(float64, ...string)) {
 		emit(float64(s.ServersAlive))
 	})
+	perPool("servers_expected", "Servers that the cluster should have, or 0 if that is not known.", nil, func(s retryjoin.Status, emit func(float64, ...string)) {
+		emit(float64(s.ServersExpected))
+	})
+	perPool("source_failing", "1 if the source's last look-up failed.", []string{"source"}, func(s retryjoin.Status, emit func(float64, ...string)) {
+		for i, source := range s.Sources {
+			emit(gauge(source.Failure != nil), strconv.Itoa(i+1))
+		}
+	})
 	perPool("lookup_seconds", "How long each source's last look-up took.", []string{"source"}, func(s retryjoin.Status, emit func(float64, ...string)) {
 		for i, source := range s.Sources {
 			emit(source.Took.Seconds(), strconv.Itoa(i+1))
@@ -44,6 +54,13 @@ func (a *Agent) declareMetrics() {
 	})
 	a.metrics.Gauge("cluster.has_leader", "1 if this agent knows a leader.", func() float64 { return gauge(a.standing().Leader != "") })
 	a.metrics.Gauge("gossip.members", "Live members of the LAN pool.", func() float64 { return float64(a.node.LAN().Size()) })
+	a.metrics.Gauge("gossip.failed_members", "Members of the LAN pool that went silent without leaving.", func() float64 {
+		failed := 0.0
+		for _, m := range a.node.LAN().Serf().Members() {
+			failed += gauge(m.Status == serf.StatusFailed)
+		}
+		return failed
+	})
 	if a.server == nil {
 		return
 	}

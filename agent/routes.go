@@ -12,8 +12,10 @@ import (
 	"example.com/muster/agent/internal/kvapi"
 	"example.com/muster/agent/internal/metricsapi"
 	"example.com/muster/agent/internal/operatorapi"
+	"example.com/muster/agent/internal/pprofapi"
 	"example.com/muster/agent/internal/serviceapi"
 	"example.com/muster/agent/internal/snapshotapi"
+	"example.com/muster/agent/internal/ui"
 	"example.com/muster/internal/acl"
 )
 
@@ -46,5 +48,7 @@ func (a *Agent) routes() []httpapi.Route {
 		aclapi.Routes(aclapi.Options{Enabled: c.ACL.Enabled, Node: name, Tokens: a.tokens}),
 		snapshotapi.Routes(snapshotapi.Options{Server: c.Server, Logger: a.log}),
 		metricsapi.Routes(metricsapi.Options{Node: name, Metrics: a.metrics}),
+		pprofapi.Routes(c.HTTP.EnableDebug),
+		ui.Routes(c.HTTP.UI),
 	)
 }

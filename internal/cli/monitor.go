@@ -12,7 +12,7 @@ import (
 	"example.com/muster/internal/apiclient"
 )
 
-func supportCommands() []command { return []command{monitorCommand()} }
+func supportCommands() []command { return []command{debugCommand(), monitorCommand()} }
 
 func monitorCommand() command {
 	return command{
