@@ -15,10 +15,19 @@ import (
 // avoidFor is how long a server is passed over after a failed call. By then the monitor knows more.
 const avoidFor = 3 * time.Second
 
+// rank orders servers by what their last ping showed.
+type rank int
+
+const (
+	hasLeader rank = iota
+	// unsure is a server without a leader, or one not yet asked.
+	unsure
+	silent
+)
+
 type candidate struct {
-	target transport.Target
-	// rank is 0 for a server that has a leader, 1 for one not yet asked or without a leader, and 2 for a silent one.
-	rank     int
+	target   transport.Target
+	rank     rank
 	failedAt time.Time
 }
 
@@ -39,7 +48,7 @@ func (c *chooser) update(servers []gossip.Member, reports []reach.Report) {
 	defer c.mu.Unlock()
 	next := make([]candidate, len(servers))
 	for i, s := range servers {
-		next[i] = candidate{target: reach.TargetOf(s), rank: 1}
+		next[i] = candidate{target: reach.TargetOf(s), rank: unsure}
 		if old := c.find(next[i].target); old != nil {
 			next[i].failedAt = old.failedAt
 		}
@@ -49,15 +58,15 @@ func (c *chooser) update(servers []gossip.Member, reports []reach.Report) {
 		switch known := c.find(reach.TargetOf(r.Server)); {
 		case known == nil:
 		case !r.Answered:
-			known.rank = 2
+			known.rank = silent
 		case r.Pong.Leader != "":
-			if known.rank = 0; r.Pong.Leader == r.Server.RaftID {
+			if known.rank = hasLeader; r.Pong.Leader == r.Server.RaftID {
 				c.leader = r.Pong.Leader
 			}
 		}
 	}
 	slices.SortFunc(next, func(a, b candidate) int {
-		return cmp.Or(a.rank-b.rank, cmp.Compare(maphash.String(c.seed, a.target.RaftID), maphash.String(c.seed, b.target.RaftID)))
+		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(maphash.String(c.seed, a.target.RaftID), maphash.String(c.seed, b.target.RaftID)))
 	})
 }
 
@@ -79,7 +88,12 @@ func (c *chooser) choose(wantLeader bool) (transport.Target, bool) {
 		if !s.failedAt.IsZero() && time.Since(s.failedAt) > avoidFor {
 			s.failedAt = time.Time{}
 		}
-		if wantLeader && s.target.RaftID == c.leader && s.rank < 2 && s.failedAt.IsZero() {
+		// A server that refused a call a moment ago is still a better bet than one that would swallow it.
+		if best != nil && s.rank == silent && best.rank != silent {
+			break
+		}
+		// A deposed leader that is cut off from the rest would hold the call until it timed out.
+		if wantLeader && s.target.RaftID == c.leader && s.rank == c.candidates[0].rank && s.failedAt.IsZero() {
 			return s.target, true
 		}
 		if best == nil || s.failedAt.Before(best.failedAt) {

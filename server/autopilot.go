@@ -51,9 +51,9 @@ func (s *Server) runAutopilot(ctx context.Context) error {
 		changed := s.lan.ServersChanged()
 		for _, m := range s.peers.all() {
 			switch inRaft := s.inRaft(m.RaftID); {
-			case m.Status == gossip.Left && inRaft:
+			case m.Status == gossip.Left && inRaft && s.canSpare(m.RaftID):
 				p.remove(m.RaftID, "it has left")
-			case m.Status == gossip.Alive && !inRaft && !s.leaving.Load():
+			case m.Live() && !inRaft && !s.leaving.Load():
 				if _, busy := adopting.LoadOrStore(m.RaftID, true); !busy {
 					wg.Go(func() {
 						defer adopting.Delete(m.RaftID)
@@ -73,6 +73,13 @@ func (s *Server) runAutopilot(ctx context.Context) error {
 
 func (s *Server) inRaft(id string) bool {
 	return slices.ContainsFunc(s.node.Servers(), func(r raft.Server) bool { return string(r.ID) == id })
+}
+
+// canSpare reports whether raft would still have a live majority without this server.
+func (s *Server) canSpare(id string) bool {
+	present, missing := s.rollCall()
+	other := func(ids []string) int { return len(slices.DeleteFunc(ids, func(o string) bool { return o == id })) }
+	return other(present) > other(missing)
 }
 
 // adopt adds a server as a non-voter, once it has durably agreed to belong to this cluster.
@@ -131,7 +138,7 @@ func (p *pilot) KnownServers() map[raft.ServerID]*autopilot.Server {
 		id := string(r.ID)
 		m, ok := p.peers.find(id)
 		status := autopilot.NodeFailed
-		if ok && m.Status == gossip.Alive {
+		if ok && m.Live() {
 			status = autopilot.NodeAlive
 		}
 		known[r.ID] = &autopilot.Server{

@@ -54,7 +54,8 @@ type directory struct {
 	byID   map[string]gossip.Member
 	stale  <-chan struct{}
 	labels map[string]label
-	saved  map[string]label
+	// saved belongs to the one caller of save.
+	saved map[string]label
 }
 
 func (d *directory) refresh() {
@@ -98,16 +99,23 @@ func (d *directory) label(id string) label {
 }
 
 // save records the labels of the servers that gossip or raft knows, if they have changed.
-func (d *directory) save(inRaft func(id string) bool) {
+func (d *directory) save(inRaft func(id string) bool) error {
 	d.mu.Lock()
 	d.refresh()
 	maps.DeleteFunc(d.labels, func(id string, _ label) bool { return d.byID[id].Name == "" && !inRaft(id) })
-	labels, same := maps.Clone(d.labels), maps.Equal(d.labels, d.saved)
-	d.saved = labels
+	labels := maps.Clone(d.labels)
 	d.mu.Unlock()
-	if data, err := json.Marshal(labels); !same && err == nil {
-		_ = d.dir.WriteFile(labelsFile, data)
+	if maps.Equal(labels, d.saved) {
+		return nil
 	}
+	data, err := json.Marshal(labels)
+	if err == nil {
+		err = d.dir.WriteFile(labelsFile, data)
+	}
+	if err == nil {
+		d.saved = labels
+	}
+	return err
 }
 
 func (d *directory) target(id string) (transport.Target, error) {

@@ -2,9 +2,7 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"time"
 
@@ -17,28 +15,17 @@ import (
 	"example.com/muster/server/raftstore"
 )
 
-// generationFile exists once the cluster has been through a recovery.
-const generationFile = datadir.RaftDir + "/generation"
-
 const (
 	pledgeCall rpc.Direct[formation.Request, formation.Answer] = "Formation.Pledge"
 	// adoptCall takes the cluster's name in gossip, generation included.
 	adoptCall rpc.Direct[string, rpc.None] = "Formation.Adopt"
 )
 
-func readGeneration(dir *datadir.Dir) (string, error) {
-	data, err := dir.ReadFile(generationFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	}
-	return string(data), err
-}
-
 // prepareFormation loads what the server knows of its cluster.
 func (s *Server) prepareFormation() (err error) {
 	o := s.opts
 	if s.generation, err = readGeneration(o.Dir); err != nil {
-		return fmt.Errorf("%w; restore that file, or delete %s so that this server joins afresh", err, o.Dir.Join(datadir.RaftDir))
+		return err
 	}
 	s.formation, err = formation.NewRunner(formation.Options{
 		Config: formation.Config{ID: formation.ServerID(s.store.ID), Name: o.LAN.Self.Name, Expect: o.LAN.Self.Expect, PinnedClusterID: o.LAN.Pin},
@@ -48,15 +35,6 @@ func (s *Server) prepareFormation() (err error) {
 		}),
 	})
 	return err
-}
-
-func (s *Server) clusterName(clusterID string) string {
-	if clusterID == "" {
-		return ""
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return gossip.WithGeneration(clusterID, s.generation)
 }
 
 // commit starts raft, on founding, on adoption and at every later start.
@@ -129,31 +107,15 @@ func (s *Server) registerFormation() {
 func (s *Server) beAdopted(cluster string) error {
 	s.adopting.Lock()
 	defer s.adopting.Unlock()
-	id, generation := gossip.SplitCluster(cluster)
-	mine := s.formation.Status().ClusterID
+	id, mine := gossip.ClusterID(cluster), s.formation.Status().ClusterID
 	if mine != "" && s.clusterName(mine) != cluster {
 		return formation.ErrOtherCluster
 	}
-	if mine != "" || s.clusterName(id) == cluster {
-		return s.formation.Adopt(id)
-	}
 	// The generation goes to disk first: a crash in between must not leave a member of the wrong one.
-	if err := s.setGeneration(generation); err != nil {
-		return err
+	if s.clusterName(id) != cluster {
+		if err := s.setGeneration(cluster); err != nil {
+			return err
+		}
 	}
-	err := s.formation.Adopt(id)
-	if err != nil && s.formation.Status().ClusterID != id {
-		return errors.Join(err, s.setGeneration(""))
-	}
-	return err
-}
-
-func (s *Server) setGeneration(generation string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.opts.Dir.WriteFile(generationFile, []byte(generation)); err != nil {
-		return err
-	}
-	s.generation = generation
-	return nil
+	return s.formation.Adopt(id)
 }

@@ -80,8 +80,11 @@ func (s *Server) stepDown(ctx context.Context) {
 }
 
 // Leave takes the server out of raft and out of gossip, so that the cluster needs one vote fewer.
-// The last voter stays in raft.
+// The last voter stays in raft, and so does one whose return may be the only way back to a majority.
 func (s *Server) Leave(ctx context.Context) error {
+	if voters := s.node.Voters(); len(voters) > 1 && slices.Contains(voters, s.node.ID()) && !s.canSpare(s.node.ID()) {
+		return errors.New("this server is stopping but stays in raft, since the others have no live majority without it; start it again, and replace or remove the dead servers before it leaves")
+	}
 	s.leaving.Store(true)
 	s.stepDown(ctx)
 	var wg sync.WaitGroup

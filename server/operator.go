@@ -96,7 +96,7 @@ func (s *Server) findPeer(peer string) (string, error) {
 	}
 	switch len(matches) {
 	case 0:
-		return "", rpc.Errorf(rpc.Internal, "%q was not found in the Raft configuration", peer)
+		return "", rpc.Errorf(rpc.Internal, "%q was not found in the Raft configuration; 'agent operator raft list-peers' shows who is in it", peer)
 	case 1:
 		return matches[0], nil
 	}
@@ -108,8 +108,7 @@ func (s *Server) removePeer(_ context.Context, _ *dispatch.Context, q calls.Peer
 	if err != nil {
 		return rpc.None{}, err
 	}
-	present, missing := s.rollCall()
-	if slices.Contains(present, id) && len(present)-1 <= (len(present)+len(missing)-1)/2 {
+	if !s.canSpare(id) {
 		return rpc.None{}, rpc.Errorf(rpc.Conflict, "removing %q would leave no majority of live voters; remove the dead ones first", q.Peer)
 	}
 	return rpc.None{}, s.removeFromRaft(id)
@@ -125,6 +124,12 @@ func (s *Server) transferLeader(ctx context.Context, _ *dispatch.Context, q call
 	}
 	if present, _ := s.rollCall(); !slices.Contains(present, id) {
 		return rpc.None{}, rpc.Errorf(rpc.Conflict, "%q is not a live voter", q.Peer)
+	}
+	// Writes wait while a hand-over lasts, so none starts towards a server that has just gone silent.
+	pingCtx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if _, err := s.ping(pingCtx, id); err != nil {
+		return rpc.None{}, rpc.Errorf(rpc.Conflict, "%q is not a live voter: %v", q.Peer, err)
 	}
 	return rpc.None{}, s.handOverTo(ctx, id)
 }

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"crypto/rand"
 	"errors"
 	"slices"
 
@@ -46,7 +45,8 @@ func PlanRecovery(path string) (Recovery, error) {
 // Recover makes the stopped server at path its cluster's only voter, keeping its data and the cluster ID.
 // The cluster gets a new generation, so that a dropped server which comes back cannot rejoin with a log that differs.
 func Recover(path string) error {
-	if _, err := raftstore.PlanRecovery(path); err != nil {
+	plan, err := raftstore.PlanRecovery(path)
+	if err != nil {
 		return err
 	}
 	dir, err := datadir.OpenExisting(path)
@@ -54,7 +54,7 @@ func Recover(path string) error {
 		return err
 	}
 	// The generation goes first: after a crash in between, this server is cut off, but never a second leader.
-	if err := errors.Join(dir.WriteFile(generationFile, []byte(rand.Text()[:8])), dir.Close()); err != nil {
+	if err := errors.Join(dir.WriteFile(generationFile, []byte(newGeneration(plan.ClusterID))), dir.Close()); err != nil {
 		return err
 	}
 	return raftstore.Recover(path, state.New())

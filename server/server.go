@@ -212,10 +212,12 @@ func (s *Server) follow() {
 		servers, leader, reports := s.lan.ServersChanged(), s.node.Changed(), s.monitor.Changed()
 		s.updateFormation()
 		s.changed.Fire()
-		if len(s.node.Servers()) > 0 {
-			s.peers.save(s.inRaft)
+		var retry <-chan time.Time
+		if len(s.node.Servers()) > 0 && s.peers.save(s.inRaft) != nil {
+			retry = time.After(time.Second)
 		}
 		select {
+		case <-retry:
 		case <-servers:
 		case <-leader:
 		case <-reports:

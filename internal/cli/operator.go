@@ -8,10 +8,12 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"example.com/muster/internal/apiclient"
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/rpc"
 )
 
 const autopilotPath = "/v1/operator/autopilot/configuration"
@@ -61,6 +63,9 @@ func setupRemovePeer(fs *flag.FlagSet) action {
 		}
 		query := url.Values{"id": {*id}, "address": {*address}}
 		if err := api.Exec(ctx, apiclient.Request{Method: http.MethodDelete, Path: "/v1/operator/raft/peer", Query: query}); err != nil {
+			if strings.Contains(err.Error(), rpc.ErrNoLeader.Error()) {
+				return fmt.Errorf("%w\nOnly a leader can remove a peer. 'agent info' names the missing voters; if they are gone for good, see 'agent recover -h'", err)
+			}
 			return err
 		}
 		fmt.Fprintf(env.Stdout, "Removed peer %q\n", cmp.Or(*id, *address))

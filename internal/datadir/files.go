@@ -30,6 +30,10 @@ func (d *Dir) ReadFile(name string) (data []byte, err error) {
 		}
 		return bytes.Clone(data), nil
 	}
+	// Opening a pipe would block for ever.
+	if info, err := os.Stat(d.Join(name)); err == nil && !info.Mode().IsRegular() {
+		return nil, &fs.PathError{Op: "read", Path: d.Join(name), Err: errNotFile}
+	}
 	err = whenFree(func() error {
 		data, err = os.ReadFile(d.Join(name))
 		return err
@@ -48,6 +52,7 @@ func (d *Dir) WriteFile(name string, data []byte) error {
 		d.memory[name] = bytes.Clone(data)
 		return nil
 	}
+	clearWay(d.path, name)
 	return writeAtomic(d.Join(name), data)
 }
 

@@ -30,6 +30,7 @@ func (e *InUseError) Error() string {
 }
 
 func acquireLock(dir string) (*os.File, error) {
+	clearWay(dir, lockFile)
 	f, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("cannot write to the data directory: %w; give this user the directory, or set another data_dir", err)

@@ -79,9 +79,12 @@ func (n *Node) HandOver(to string) error {
 	if !n.Leading() {
 		return rpc.ErrNoLeader
 	}
-	// The successor is elected without waiting for this server's lease to run out.
-	n.handing.Store(true)
-	defer n.handing.Store(false)
-	defer n.lease.revoke()
+	// Raft refuses writes for as long as a hand-over waits, and a second one to an absent server waits for ever.
+	if !n.lease.answered(raft.ServerID(to), n.Term(), time.Now().Add(-n.timeout()*3/4)) {
+		return rpc.Errorf(rpc.Conflict, "the new leader is not answering raft's heartbeats")
+	}
+	// The successor is elected without waiting for this server's lease to run out. Even if the
+	// hand-over times out, it may act on it later, so the lease is gone for the rest of the term.
+	n.lease.waived.Store(n.Term())
 	return n.Raft().LeadershipTransferToServer(raft.ServerID(to), raft.ServerAddress(to)).Error()
 }

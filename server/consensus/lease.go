@@ -4,10 +4,12 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
 
+	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
 )
 
@@ -28,24 +30,33 @@ type ack struct {
 type lease struct {
 	mu   sync.Mutex
 	acks map[raft.ServerID]ack
-	// held is the latest time known to have had a majority's backing. Answers to what was sent before floor do not count.
-	held  ack
-	floor time.Time
+	// held is the latest time known to have had a majority's backing.
+	held ack
+	// waived is the last term in which a successor was told that it need not wait for the lease.
+	waived atomic.Uint64
 }
 
 func (l *lease) record(from raft.ServerID, a ack) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if a.sent.After(l.acks[from].sent) && a.sent.After(l.floor) {
+	if a.sent.After(l.acks[from].sent) {
 		l.acks[from] = a
 	}
 }
 
-func (l *lease) revoke() {
+// answered reports whether a follower has accepted a message of this term that was sent after since.
+func (l *lease) answered(from raft.ServerID, term uint64, since time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	clear(l.acks)
-	l.held, l.floor = ack{}, time.Now()
+	return l.acks[from].term == term && l.acks[from].sent.After(since)
+}
+
+// oldest returns how old a majority's backing may be, for a read that begins now.
+func (l *lease) oldest(term uint64, strict bool, now time.Time) time.Time {
+	if strict || l.waived.Load() == term {
+		return now
+	}
+	return now.Add(-leaseTime)
 }
 
 // covers reports whether a majority has backed this leader, in this term, at or after since.
@@ -76,16 +87,12 @@ func (l *lease) covers(term uint64, since time.Time, self string, voters func() 
 // Confirm checks that no other leader can have acknowledged a write before this call began.
 // Unless strict, it trusts that clocks run at about the same rate, and usually sends nothing.
 func (n *Node) Confirm(ctx context.Context, strict bool) error {
-	since := time.Now()
-	if !strict {
-		since = since.Add(-leaseTime)
-	}
-	for {
+	for began := time.Now(); ; {
 		term := n.term.Load()
-		if !n.Leading() || n.handing.Load() || n.ctx.Err() != nil {
+		if term == 0 || !n.Leading() || n.ctx.Err() != nil {
 			return rpc.ErrNoLeader
 		}
-		if n.lease.covers(term, since, n.id, n.Voters) {
+		if n.lease.covers(term, n.lease.oldest(term, strict, began), n.id, n.Voters) {
 			return nil
 		}
 		if err := ctx.Err(); err != nil {
@@ -95,5 +102,12 @@ func (n *Node) Confirm(ctx context.Context, strict bool) error {
 		if n.Raft().VerifyLeader().Error() != nil {
 			return rpc.ErrNoLeader
 		}
+	}
+}
+
+// outlastLease keeps a restarted server out of elections until any lease that it backed before has run out.
+func (n *Node) outlastLease() {
+	if wait := time.Until(n.quietUntil); wait > 0 {
+		notify.Sleep(n.ctx, wait, nil)
 	}
 }

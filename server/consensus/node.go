@@ -63,9 +63,10 @@ type Node struct {
 	// term is the term that this server leads and is ready to serve, or 0.
 	term  atomic.Uint64
 	lease lease
+	// quietUntil is when a restarted server may first speak to its peers.
+	quietUntil time.Time
 	// handover is held for writing while leadership is being given away, and for reading by each append.
 	handover   sync.RWMutex
-	handing    atomic.Bool
 	leaderLost notify.Bell
 
 	ctx  context.Context
@@ -79,6 +80,9 @@ func New(opts Options) *Node {
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.streams = newStreams(n)
 	n.lease.acks = map[raft.ServerID]ack{}
+	if opts.Store.HasTerm() {
+		n.quietUntil = time.Now().Add(leaseWait)
+	}
 	return n
 }
 

@@ -53,3 +53,9 @@ func (s *Store) Bootstrap(servers []raft.Server) error {
 	}
 	return nil
 }
+
+// HasTerm reports whether raft may have run here before.
+func (s *Store) HasTerm() bool {
+	term, err := s.Stable.GetUint64([]byte(termKey))
+	return err != nil || term > 0
+}

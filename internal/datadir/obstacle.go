@@ -1,0 +1,33 @@
+package datadir
+
+import (
+	"crypto/rand"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+var errNotFile = errors.New("it is not a regular file")
+
+// clearWay renames whatever would keep name from being written: a file where a folder belongs, or
+// the reverse. It deletes nothing, and leaves raft's data alone.
+func clearWay(root, name string) {
+	parts := strings.Split(name, "/")
+	if parts[0] == RaftDir {
+		return
+	}
+	path := root
+	for i, part := range parts {
+		path = filepath.Join(path, part)
+		info, err := os.Stat(path)
+		if err != nil {
+			return
+		}
+		if last := i == len(parts)-1; (last && !info.Mode().IsRegular()) || (!last && !info.IsDir()) {
+			// If this fails, so does the write, which names the path.
+			_ = os.Rename(path, path+".damaged-"+rand.Text()[:6])
+			return
+		}
+	}
+}
