@@ -130,7 +130,8 @@ func (c *Client) Standing() standing.Standing {
 	}
 	reports := c.monitor.Reports()
 	for _, r := range reports {
-		if name := names[r.Pong.Leader]; name != "" {
+		// News of a first leader comes a moment before gossip brings the cluster ID.
+		if name := names[r.Pong.Leader]; name != "" && st.ClusterID != "" {
 			st.Leader = name
 			return st
 		}

@@ -133,9 +133,11 @@ func TestDamagedRaftDataNamesTheFileAndTheRemedy(t *testing.T) {
 		t.Fatal(err)
 	}
 	damages["missing"] = os.Remove
-	files := slices.DeleteFunc(healFiles(t, good), func(f string) bool { return !strings.HasPrefix(f, "raft/") && f != "format-version" })
+	files := slices.DeleteFunc(healFiles(t, good), func(f string) bool {
+		return f == "raft/stopped-at" || (!strings.HasPrefix(f, "raft/") && f != "format-version")
+	})
 	for _, file := range files {
-		for _, name := range []string{"garbage", "a folder", "missing"} {
+		for _, name := range []string{"garbage", "emptied", "a folder", "missing"} {
 			s.Wipe()
 			if err := errors.Join(os.CopyFS(s.DataDir, os.DirFS(good)), damages[name](filepath.Join(s.DataDir, file))); err != nil {
 				t.Fatal(err)

@@ -65,7 +65,6 @@ func TestRecoverRestoresALeaderFromOneSurvivor(t *testing.T) {
 	healRefused(survivor, []string{"recover", "-data-dir=" + t.TempDir(), "-yes"}, "holds no raft data")
 	survivor.Stop()
 	plan := survivor.CLI("recover", dir)
-	t.Log(plan)
 	harness.Contains(t, plan, id, lost[0].Name, lost[1].Name, "Nothing was changed")
 	if again := survivor.CLI("recover", dir); again != plan {
 		t.Errorf("a dry run changed the plan to:\n%s", again)
@@ -81,7 +80,6 @@ func TestRecoverRestoresALeaderFromOneSurvivor(t *testing.T) {
 	client.WaitJoin("cluster_id", id)
 
 	join = lost[0].Start().WaitJoin("reason", "other_cluster")
-	t.Log(join)
 	harness.Contains(t, join["detail"]+join["hint"], "recover")
 	client.WaitVoters(survivor)
 	lost[0].Stop()
@@ -105,7 +103,7 @@ func TestOperatorRaftCommands(t *testing.T) {
 	raft := func(args ...string) []string { return append([]string{"operator", "raft"}, args...) }
 	w := startHealWriter(t, client)
 	old, followers := harness.Leader(servers...)
-	t.Log(client.CLI(raft("transfer-leader", "-id="+followers[0].Name)...))
+	client.CLI(raft("transfer-leader", "-id="+followers[0].Name)...)
 	if leader, _ := harness.Leader(servers...); leader != followers[0] {
 		t.Errorf("%s leads, not %s", leader.Name, followers[0].Name)
 	}
@@ -113,7 +111,6 @@ func TestOperatorRaftCommands(t *testing.T) {
 	leader, followers := harness.Leader(servers...)
 	w.wantNoneLostOrFailed()
 	list := old.CLI(raft("list-peers")...)
-	t.Log(list)
 	if strings.Count(list, " follower ") != 2 || strings.Count(list, " leader ") != 1 {
 		t.Errorf("list-peers prints:\n%s", list)
 	}

@@ -152,7 +152,8 @@ func TestCleanUpStopsAtBootstrapExpect(t *testing.T) {
 
 	// A dead non-voter goes, and it died later, so clean-up has by then had its chance at the voter.
 	restarting.Stop()
-	leader.CLI("operator", "autopilot", "set-config", "-server-stabilization-time=1h")
+	// No server can meet this threshold, so none is promoted.
+	leader.CLI("operator", "autopilot", "set-config", "-last-contact-threshold=1ns")
 	healWaitStatus(leader, restarting.Name, healFailed)
 	gone.Launch()
 	peers := func(want bool) {

@@ -143,7 +143,6 @@ func healRefused(n *harness.Node, args []string, parts ...string) {
 		n.T.Errorf("%q succeeded: %s", args, r.Output())
 	}
 	harness.Contains(n.T, r.Stderr, parts...)
-	n.T.Logf("%s: %s", strings.Join(args, " "), r.Output())
 }
 
 // Statuses in /v1/agent/members.

@@ -13,6 +13,7 @@ import (
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
+	"example.com/muster/server/consensus"
 	"example.com/muster/server/state"
 )
 
@@ -34,7 +35,7 @@ type pilot struct {
 
 func (s *Server) runAutopilot(ctx context.Context) error {
 	p := &pilot{Server: s}
-	p.engine = autopilot.New(s.node.Raft(), p, autopilot.WithPromoter(p), autopilot.WithLogger(s.log),
+	p.engine = autopilot.New(s.node.Raft(), p, autopilot.WithPromoter(p), autopilot.WithLogger(consensus.Quiet(ctx, s.log)),
 		autopilot.WithUpdateInterval(autopilotPause), autopilot.WithReconcileInterval(autopilotPause))
 	p.engine.Start(ctx)
 	s.autopilot.Store(p.engine)

@@ -1,9 +1,11 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -26,11 +28,18 @@ const departCall rpc.Direct[string, rpc.None] = "Raft.Depart"
 
 // handOver gives leadership to the voter that is furthest along, and waits until that one leads.
 func (s *Server) handOver(ctx context.Context) error {
-	successor := s.bestSuccessor(ctx)
-	if successor == "" {
-		return errors.New("no other voter is in reach")
+	// A voter that has only just started answers calls a moment before it follows this leader.
+	for began := time.Now(); ; {
+		err := errors.New("no other voter is in reach")
+		for _, id := range s.successors(ctx) {
+			if err = s.handOverTo(ctx, id); !rpc.Is(err, rpc.Conflict) {
+				return err
+			}
+		}
+		if !rpc.Is(err, rpc.Conflict) || time.Since(began) > time.Second || !notify.Sleep(ctx, leaveRetry, nil) {
+			return err
+		}
 	}
-	return s.handOverTo(ctx, successor)
 }
 
 func (s *Server) handOverTo(ctx context.Context, id string) error {
@@ -46,12 +55,13 @@ func (s *Server) handOverTo(ctx context.Context, id string) error {
 	return nil
 }
 
-func (s *Server) bestSuccessor(ctx context.Context) (best string) {
+// successors lists the other voters that answer, furthest along first.
+func (s *Server) successors(ctx context.Context) []string {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	var mu sync.Mutex
 	var wg sync.WaitGroup
-	var furthest uint64
+	lastIndex := map[string]uint64{}
 	for _, id := range s.node.Voters() {
 		if id == s.node.ID() {
 			continue
@@ -60,13 +70,13 @@ func (s *Server) bestSuccessor(ctx context.Context) (best string) {
 			pong, err := s.ping(ctx, id)
 			mu.Lock()
 			defer mu.Unlock()
-			if err == nil && pong.LastIndex > furthest {
-				best, furthest = id, pong.LastIndex
+			if err == nil {
+				lastIndex[id] = pong.LastIndex
 			}
 		})
 	}
 	wg.Wait()
-	return best
+	return slices.SortedFunc(maps.Keys(lastIndex), func(a, b string) int { return cmp.Compare(lastIndex[b], lastIndex[a]) })
 }
 
 // stepDown hands over if this server leads and is not the only voter.

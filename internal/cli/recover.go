@@ -3,18 +3,20 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"strings"
 
+	"example.com/muster/internal/datadir"
 	"example.com/muster/server"
 )
 
 func recoverCommand() command {
 	return command{
 		name: "recover", summary: "After a loss of quorum, make one stopped server the only voter",
-		help: `Without -yes it only shows what it would do. Run that on each survivor, and choose the one with the
-highest last index. Use it only if the other servers' data is gone for good.
+		help: `Without -yes it only shows what it would do. Stop every survivor, run that on each, and recover
+only the one with the highest last index. Use it only if a majority of the servers' data is gone for good.
 
 Example:
   agent recover -data-dir=/var/lib/muster -yes`,
@@ -36,6 +38,9 @@ Example:
 
 func runRecover(env *Env, dir string, yes bool) error {
 	plan, err := server.PlanRecovery(dir)
+	if busy, ok := errors.AsType[*datadir.InUseError](err); ok {
+		return fmt.Errorf("%s is in use by a running agent (pid %d); stop it first", busy.Path, busy.PID)
+	}
 	if err != nil {
 		return err
 	}
@@ -48,6 +53,6 @@ func runRecover(env *Env, dir string, yes bool) error {
 	if err := server.Recover(dir); err != nil {
 		return err
 	}
-	fmt.Fprintln(env.Stdout, "Recovered. Start this server; it will adopt fresh servers as they join.\nA dropped server is refused until its data directory is deleted.")
+	fmt.Fprintln(env.Stdout, "Recovered. Start this server; it will adopt fresh servers as they join.\nDelete the data directory of each dropped server before it starts again, or it is refused.")
 	return nil
 }

@@ -32,7 +32,7 @@ func (d *Dir) ReadFile(name string) (data []byte, err error) {
 	}
 	// Opening a pipe would block for ever.
 	if info, err := os.Stat(d.Join(name)); err == nil && !info.Mode().IsRegular() {
-		return nil, &fs.PathError{Op: "read", Path: d.Join(name), Err: errNotFile}
+		return nil, &fs.PathError{Op: "read", Path: d.Join(name), Err: ErrNotFile}
 	}
 	err = whenFree(func() error {
 		data, err = os.ReadFile(d.Join(name))

@@ -8,7 +8,8 @@ import (
 	"strings"
 )
 
-var errNotFile = errors.New("it is not a regular file")
+// ErrNotFile is wrapped by the error for a folder, or the like, where a file should be.
+var ErrNotFile = errors.New("it is not a regular file")
 
 // clearWay renames whatever would keep name from being written: a file where a folder belongs, or
 // the reverse. It deletes nothing, and leaves raft's data alone.

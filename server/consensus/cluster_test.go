@@ -178,3 +178,25 @@ func TestARestartedServerOutlastsTheLeaseThatItMayHaveBacked(t *testing.T) {
 		wg.Wait()
 	})
 }
+
+func TestAHandOverNeedsNoTimerAfterConnectionsHaveDied(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, leader, followers := newWorld(t)
+		// Having led, a server keeps idle connections to the others.
+		for _, next := range []*Node{followers[0], leader, followers[0]} {
+			for _, n := range w.nodes {
+				w.isolate(n, false)
+			}
+			time.Sleep(time.Second)
+			for _, n := range w.nodes {
+				if n.Leading() {
+					_ = n.HandOver(next.id)
+					break
+				}
+			}
+			if time.Sleep(redialPause); !next.Leading() {
+				t.Fatal("the successor does not lead")
+			}
+		}
+	})
+}

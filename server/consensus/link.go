@@ -1,18 +1,17 @@
 package consensus
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"io"
-	"net"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
+)
 
-	"example.com/muster/internal/notify"
+const (
+	idleConns = 2
+	sendWait  = 10 * time.Second
 )
 
 // link is raft's transport. It waits for absent followers, and notes their answers for the read lease.
@@ -23,7 +22,7 @@ type link struct {
 
 func newLink(n *Node) *link {
 	return &link{node: n, NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: n.streams, MaxPool: 2, Timeout: 10 * time.Second, Logger: n.opts.Logger, MsgpackUseNewTimeFormat: true,
+		Stream: n.streams, MaxPool: idleConns, Timeout: sendWait, Logger: n.opts.Logger, MsgpackUseNewTimeFormat: true,
 		// Raft's pipeline can deadlock when a follower rejects an entry while others are in flight,
 		// which ends replication to that follower for good. Batches fill the round trip instead.
 		MaxRPCsInFlight: 1,
@@ -46,6 +45,29 @@ func (l *link) InstallSnapshot(id raft.ServerID, to raft.ServerAddress, req *raf
 	return l.persist(id, req.Term, func() error { return l.NetworkTransport.InstallSnapshot(id, to, req, resp, data) })
 }
 
+func (l *link) RequestPreVote(id raft.ServerID, to raft.ServerAddress, req *raft.RequestPreVoteRequest, resp *raft.RequestPreVoteResponse) error {
+	return pastStaleConns(func() error { return l.NetworkTransport.RequestPreVote(id, to, req, resp) })
+}
+
+func (l *link) RequestVote(id raft.ServerID, to raft.ServerAddress, req *raft.RequestVoteRequest, resp *raft.RequestVoteResponse) error {
+	return pastStaleConns(func() error { return l.NetworkTransport.RequestVote(id, to, req, resp) })
+}
+
+func (l *link) TimeoutNow(id raft.ServerID, to raft.ServerAddress, req *raft.TimeoutNowRequest, resp *raft.TimeoutNowResponse) error {
+	return pastStaleConns(func() error { return l.NetworkTransport.TimeoutNow(id, to, req, resp) })
+}
+
+// pastStaleConns repeats send until it has used up the idle connections, which are dead if the peer
+// has restarted since. Raft asks for a vote only once, so that would cost a whole election timeout.
+func pastStaleConns(send func() error) error {
+	for try := 0; ; try++ {
+		began, err := time.Now(), send()
+		if err == nil || try == idleConns || errors.Is(err, errAbsent) || time.Since(began) >= sendWait {
+			return err
+		}
+	}
+}
+
 // persist repeats send while the follower is absent and the term lasts. Raft backs off for up to ten
 // seconds after repeated failures, and would leave a server that has returned without entries for that long.
 func (l *link) persist(id raft.ServerID, term uint64, send func() error) error {
@@ -56,101 +78,4 @@ func (l *link) persist(id raft.ServerID, term uint64, send func() error) error {
 			return err
 		}
 	}
-}
-
-// streams connects raft's transport to the server port. A raft address is the server's ID.
-type streams struct {
-	node     *Node
-	incoming chan net.Conn
-	// closed ends with the transport, and takes the open connections with it.
-	closed context.Context
-	close  context.CancelFunc
-}
-
-func newStreams(n *Node) *streams {
-	s := &streams{node: n, incoming: make(chan net.Conn)}
-	s.closed, s.close = context.WithCancel(n.ctx)
-	return s
-}
-
-// Accept takes over a raft connection from the server with the given ID.
-func (n *Node) Accept(conn net.Conn, from string) {
-	conn = n.streams.track(conn, func() {
-		if from == n.Leader() {
-			n.leaderLost.Ring()
-		}
-	})
-	n.outlastLease()
-	select {
-	case n.streams.incoming <- conn:
-	case <-n.streams.closed.Done():
-	}
-}
-
-func (s *streams) Accept() (net.Conn, error) {
-	select {
-	case conn := <-s.incoming:
-		return conn, nil
-	case <-s.closed.Done():
-		return nil, net.ErrClosed
-	}
-}
-
-func (s *streams) Close() error {
-	s.close()
-	return nil
-}
-
-type idAddr string
-
-func (idAddr) Network() string  { return "raft" }
-func (a idAddr) String() string { return string(a) }
-
-func (s *streams) Addr() net.Addr { return idAddr(s.node.id) }
-
-const redialPause = 100 * time.Millisecond
-
-// errAbsent means that no connection was made, so nothing was sent.
-var errAbsent = errors.New("the server is out of reach")
-
-// Dial gives a peer that is just starting a moment to appear. It must end: a leader takes no
-// writes while the dial of a hand-over lasts.
-func (s *streams) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, error) {
-	n, id := s.node, string(address)
-	if id == n.id {
-		near, far := net.Pipe()
-		go n.Accept(far, id)
-		return near, nil
-	}
-	n.outlastLease()
-	for began := time.Now(); ; {
-		changed := n.opts.Peers.Changed()
-		conn, err := n.opts.Peers.DialRaft(s.closed, id)
-		if err == nil {
-			return s.track(conn, func() {}), nil
-		}
-		waited := time.Since(began)
-		if waited > n.timeout() || !notify.Sleep(s.closed, min(redialPause, time.Millisecond+waited/2), changed) {
-			return nil, fmt.Errorf("%w: %w", errAbsent, err)
-		}
-	}
-}
-
-// tracked is a connection that closes with the transport, which raft's own does not see to.
-type tracked struct {
-	net.Conn
-	closing func()
-}
-
-func (s *streams) track(conn net.Conn, onClose func()) net.Conn {
-	release := context.AfterFunc(s.closed, func() { _ = conn.Close() })
-	return tracked{conn, sync.OnceFunc(func() {
-		release()
-		onClose()
-	})}
-}
-
-func (t tracked) Close() error {
-	t.closing()
-	return t.Conn.Close()
 }

@@ -78,6 +78,7 @@ type Node struct {
 func New(opts Options) *Node {
 	n := &Node{opts: opts, id: string(opts.Store.ID), leaderLost: notify.NewBell()}
 	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.opts.Logger = Quiet(n.ctx, opts.Logger)
 	n.streams = newStreams(n)
 	n.lease.acks = map[raft.ServerID]ack{}
 	if opts.Store.HasTerm() {

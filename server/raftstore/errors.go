@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"syscall"
 
 	"example.com/muster/internal/datadir"
 )
@@ -33,6 +34,8 @@ func cannotOpen(dir *datadir.Dir, name string, err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return damaged(dir, name, errMissing)
+	case errors.Is(err, datadir.ErrNotFile), errors.Is(err, syscall.EISDIR), errors.Is(err, syscall.ENOTDIR):
+		return damaged(dir, name, datadir.ErrNotFile)
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("cannot open the raft data: %w; run as the user who owns %s, or give this user all of it", err, dir.Path())
 	}

@@ -3,6 +3,8 @@
 package raftstore
 
 import (
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -42,6 +44,24 @@ func openWAL(dir *datadir.Dir, mode access, segmentSize int, logger hclog.Logger
 		return nil, err
 	}
 	return &walLog{WAL: w, files: files}, nil
+}
+
+func lastLogFile(dir *datadir.Dir) string {
+	names, _ := dir.List(walName)
+	for _, name := range slices.Backward(names) {
+		if strings.HasSuffix(name, ".wal") {
+			return walName + "/" + name
+		}
+	}
+	return walName
+}
+
+// GetLog hides the compacted entries of the last segment, which the library would still return.
+func (l *walLog) GetLog(index uint64, entry *raft.Log) error {
+	if first, err := l.FirstIndex(); err == nil && index < first {
+		return raft.ErrLogNotFound
+	}
+	return l.WAL.GetLog(index, entry)
 }
 
 func (l *walLog) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.Log{entry}) }

@@ -76,3 +76,5 @@ func openBolt(path string, mode access) (*raftboltdb.BoltStore, error) {
 		},
 	})
 }
+
+func lastLogFile(*datadir.Dir) string { return boltName }

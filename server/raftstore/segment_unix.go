@@ -79,7 +79,7 @@ func (s *segment) load() error {
 	if s.dirty, later, err = scanRemains(s.file, s.end(), s.size, s.salt, next); err != nil {
 		return err
 	}
-	if later || next < s.info.MinIndex {
+	if later || next < s.info.MinIndex || s.startsWithGarbage() {
 		return lost
 	}
 	if s.files.mode == readOnly {
@@ -87,6 +87,16 @@ func (s *segment) load() error {
 	}
 	// A killed process may have written frames that it never synced, and raft will now vouch for them.
 	return syncData(s.file)
+}
+
+// startsWithGarbage tells an overwritten file from a torn first write, which leaves the first header whole or zero.
+func (s *segment) startsWithGarbage() bool {
+	var head [headerSize]byte
+	if _, err := s.file.ReadAt(head[:], 0); err != nil {
+		return false
+	}
+	h, ok := parseHeader(head[:], s.salt)
+	return !ok && h.index > s.info.BaseIndex
 }
 
 func (s *segment) end() int64        { return s.offsets[len(s.offsets)-1] }

@@ -6,6 +6,7 @@
 //	wal/          the log, on Unix
 //	log.db        the log, on Windows
 //	snapshots/
+//	stopped-at    the end of the log, while the server is cleanly stopped
 //
 // The files are made together and are only meaningful together, so the loss of
 // one is reported and never papered over.
@@ -17,6 +18,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -115,6 +117,12 @@ func (s *Store) openFiles(dir *datadir.Dir, mode access, logger hclog.Logger) er
 
 	if s.Snapshots, err = openSnapshots(dir, mode, log, logger); err != nil {
 		return err
+	}
+	if err := checkEnd(dir, mode, log); err != nil {
+		return err
+	}
+	if mode != readOnly {
+		s.closers = slices.Insert(s.closers, 0, io.Closer(endMark{dir, log}))
 	}
 	s.Log, err = raft.NewLogCache(logCacheSize, gaplessLog{log, s.Snapshots})
 	return err

@@ -1,0 +1,32 @@
+package consensus
+
+import (
+	"context"
+	"slices"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+// Quiet lowers to debug level what raft and autopilot repeat at every timeout of an outage, whose
+// cause is reported once elsewhere, and their complaints about being stopped, once ctx has ended.
+func Quiet(ctx context.Context, log hclog.Logger) hclog.Logger { return quiet{log, ctx} }
+
+type quiet struct {
+	hclog.Logger
+	ctx context.Context
+}
+
+func (q quiet) Info(msg string, args ...any)  { q.say(hclog.Info, msg, args) }
+func (q quiet) Warn(msg string, args ...any)  { q.say(hclog.Warn, msg, args) }
+func (q quiet) Error(msg string, args ...any) { q.say(hclog.Error, msg, args) }
+
+func (q quiet) Named(name string) hclog.Logger { return quiet{q.Logger.Named(name), q.ctx} }
+
+func (q quiet) say(level hclog.Level, msg string, args []any) {
+	if q.ctx.Err() != nil || slices.Contains([]string{
+		"failed to make requestVote RPC", "Election timeout reached, restarting election", "entering candidate state", "failed to contact",
+	}, msg) {
+		level = hclog.Debug
+	}
+	q.Log(level, msg, args...)
+}

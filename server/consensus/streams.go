@@ -1,0 +1,111 @@
+package consensus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"example.com/muster/internal/notify"
+)
+
+// streams connects raft's transport to the server port. A raft address is the server's ID.
+type streams struct {
+	node     *Node
+	incoming chan net.Conn
+	// closed ends with the transport, and takes the open connections with it.
+	closed context.Context
+	close  context.CancelFunc
+}
+
+func newStreams(n *Node) *streams {
+	s := &streams{node: n, incoming: make(chan net.Conn)}
+	s.closed, s.close = context.WithCancel(n.ctx)
+	return s
+}
+
+// Accept takes over a raft connection from the server with the given ID.
+func (n *Node) Accept(conn net.Conn, from string) {
+	conn = n.streams.track(conn, func() {
+		if from == n.Leader() {
+			n.leaderLost.Ring()
+		}
+	})
+	n.outlastLease()
+	select {
+	case n.streams.incoming <- conn:
+	case <-n.streams.closed.Done():
+	}
+}
+
+func (s *streams) Accept() (net.Conn, error) {
+	select {
+	case conn := <-s.incoming:
+		return conn, nil
+	case <-s.closed.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (s *streams) Close() error {
+	s.close()
+	return nil
+}
+
+type idAddr string
+
+func (idAddr) Network() string  { return "raft" }
+func (a idAddr) String() string { return string(a) }
+
+func (s *streams) Addr() net.Addr { return idAddr(s.node.id) }
+
+const redialPause = 100 * time.Millisecond
+
+// errAbsent means that no connection was made, so nothing was sent.
+var errAbsent = errors.New("the server is out of reach")
+
+// Dial gives a peer that is just starting a moment to appear. It must end: a leader takes no
+// writes while the dial of a hand-over lasts.
+func (s *streams) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, error) {
+	n, id := s.node, string(address)
+	if id == n.id {
+		near, far := net.Pipe()
+		go n.Accept(far, id)
+		return near, nil
+	}
+	n.outlastLease()
+	for began := time.Now(); ; {
+		changed := n.opts.Peers.Changed()
+		conn, err := n.opts.Peers.DialRaft(s.closed, id)
+		if err == nil {
+			return s.track(conn, func() {}), nil
+		}
+		waited := time.Since(began)
+		if waited > n.timeout() || !notify.Sleep(s.closed, min(redialPause, time.Millisecond+waited/2), changed) {
+			return nil, fmt.Errorf("%w: %w", errAbsent, err)
+		}
+	}
+}
+
+// tracked is a connection that closes with the transport, which raft's own does not see to.
+type tracked struct {
+	net.Conn
+	closing func()
+}
+
+func (s *streams) track(conn net.Conn, onClose func()) net.Conn {
+	release := context.AfterFunc(s.closed, func() { _ = conn.Close() })
+	return tracked{conn, sync.OnceFunc(func() {
+		release()
+		onClose()
+	})}
+}
+
+func (t tracked) Close() error {
+	t.closing()
+	return t.Conn.Close()
+}
