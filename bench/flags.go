@@ -37,3 +37,19 @@ func choose(flagName, list string, known []string) ([]string, error) {
 	}
 	return slices.DeleteFunc(slices.Clone(known), func(name string) bool { return !slices.Contains(names, name) }), nil
 }
+
+func sizesFlag(fs *flag.FlagSet, p *[]int, name string, most int, sizes ...int) {
+	*p = sizes
+	usage := fmt.Sprintf("the `numbers` of %s to try, or nothing to skip them (default %s)", name, strings.ReplaceAll(strings.Trim(fmt.Sprint(sizes), "[]"), " ", ","))
+	fs.Func(name, usage, func(list string) error {
+		*p = nil
+		for text := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }) {
+			n, err := parseCount(text, most)
+			if err != nil {
+				return err
+			}
+			*p = append(*p, n)
+		}
+		return nil
+	})
+}

@@ -22,7 +22,8 @@ import (
 type bench struct {
 	only, products, agent, dir, profile string
 	rounds, conns, watchers, clients    int
-	duration, idle                      time.Duration
+	instances, keys, members            []int
+	duration, idle, timeout             time.Duration
 
 	// out takes the tables, and log the progress.
 	out, log io.Writer
@@ -49,6 +50,10 @@ func run(ctx context.Context, args []string, out, log io.Writer) error {
 	b := &bench{out: out, log: log}
 	fs := flag.NewFlagSet("bench "+name, flag.ContinueOnError)
 	fs.SetOutput(log)
+	fs.Usage = func() {
+		b.progress("Usage: go run ./bench [compare|scale|gossip|stampede|steady] [flags]\nFlags of %s:", name)
+		fs.PrintDefaults()
+	}
 	fs.StringVar(&b.dir, "dir", "bin", "keep the agents' data under this `directory`, which must be on a real disk")
 	var mode func(context.Context) error
 	switch name {
@@ -61,6 +66,22 @@ func run(ctx context.Context, args []string, out, log io.Writer) error {
 		countFlag(fs, &b.watchers, "watchers", 5000, 9000, "blocked watchers")
 		countFlag(fs, &b.clients, "clients", 100, cluster.MaxClients, "clients started together")
 		fs.DurationVar(&b.idle, "idle", 5*time.Second, "how long a new cluster rests before its memory is read")
+	case "scale":
+		mode = b.scale
+		b.agentFlags(fs, 3*time.Second)
+		sizesFlag(fs, &b.instances, "instances", 1_000_000, 10_000, 100_000)
+		sizesFlag(fs, &b.keys, "keys", 5_000_000, 100_000, 1_000_000)
+	case "gossip":
+		mode = b.gossip
+		sizesFlag(fs, &b.members, "members", 2000, 100, 1000)
+		fs.DurationVar(&b.timeout, "timeout", 3*time.Minute, "give up on a pool that has not converged in this time")
+		fs.DurationVar(&b.duration, "duration", 20*time.Second, "how long a converged pool rests, and then how long its CPU is measured")
+	case "stampede":
+		mode = b.stampede
+		countFlag(fs, &b.clients, "clients", 10_000, 50_000, "simulated clients")
+	case "steady":
+		mode = b.steady
+		b.agentFlags(fs, 5*time.Minute)
 	default:
 		return fmt.Errorf("there is no mode %q; choose compare, scale, gossip, stampede or steady", name)
 	}

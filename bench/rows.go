@@ -66,13 +66,15 @@ func (b *bench) clientMemory(ctx context.Context, c *cluster.Cluster) (float64, 
 	return megabytes(c.Entry.Usage().RSS), err
 }
 
-// serverMemory is that of the largest server.
 func serverMemory(_ context.Context, c *cluster.Cluster) (float64, error) {
-	var most int64
+	return megabytes(largestServer(c)), nil
+}
+
+func largestServer(c *cluster.Cluster) (rss int64) {
 	for _, s := range c.Servers {
-		most = max(most, s.Usage().RSS)
+		rss = max(rss, s.Usage().RSS)
 	}
-	return megabytes(most), nil
+	return rss
 }
 
 func failover(ctx context.Context, c *cluster.Cluster) (float64, error) {

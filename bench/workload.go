@@ -3,7 +3,10 @@ package main
 import (
 	"context"
 	"encoding/base64"
+	"encoding/binary"
+	"encoding/hex"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"os"
 	"time"
@@ -24,8 +27,14 @@ const (
 // A workload stores what its requests need, and returns them.
 type workload func(ctx context.Context, c *cluster.Cluster) (load.Target, []load.Request, error)
 
-// value is 256 bytes that differ for each i.
-func value(i int) string { return fmt.Sprintf("%0256d", i) }
+// value is 256 hex digits that depend only on i, and compress no better than real data.
+func value(i int) string {
+	random, raw := rand.NewPCG(uint64(i), 0), make([]byte, 0, 128)
+	for len(raw) < cap(raw) {
+		raw = binary.BigEndian.AppendUint64(raw, random.Uint64())
+	}
+	return hex.EncodeToString(raw)
+}
 
 func encodedValue(i int) string { return base64.StdEncoding.EncodeToString([]byte(value(i))) }
 

@@ -36,7 +36,7 @@ func (n *Node) Start() error {
 	}
 	defer log.Close()
 	cmd := exec.Command(n.argv[0], n.argv[1:]...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = n.Dir, log, log, childAttributes()
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = n.Dir, log, log, ChildAttributes()
 	// Nothing is inherited: no proxy, credential or Go runtime setting.
 	cmd.Env = []string{"HOME=" + n.Dir, "CHECKPOINT_DISABLE=1", "AWS_EC2_METADATA_DISABLED=true"}
 	if err := cmd.Start(); err != nil {

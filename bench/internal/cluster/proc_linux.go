@@ -2,7 +2,7 @@ package cluster
 
 import "syscall"
 
-// childAttributes keep a child from outliving a benchmark that was killed, and from seeing Ctrl-C itself.
-func childAttributes() *syscall.SysProcAttr {
+// ChildAttributes keep a child from outliving a benchmark that was killed, and from seeing Ctrl-C itself.
+func ChildAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 }

@@ -4,4 +4,5 @@ package cluster
 
 import "syscall"
 
-func childAttributes() *syscall.SysProcAttr { return nil }
+// ChildAttributes is nil: only Linux can tie a process to its parent.
+func ChildAttributes() *syscall.SysProcAttr { return nil }

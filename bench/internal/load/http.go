@@ -48,7 +48,7 @@ func Holds(text string, count int) Check {
 // Any accepts every body.
 func Any([]byte) error { return nil }
 
-const maxBody = 256 << 20
+const maxBody = 1 << 30
 
 // readHTTP reads one response, reusing body's memory. It parses only what framing needs.
 func readHTTP(r *bufio.Reader, body []byte) (status int, _ []byte, err error) {
