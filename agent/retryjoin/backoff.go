@@ -17,11 +17,11 @@ const (
 
 	// minThrottledPause is the least that a throttled source waits, and maxRetryAfter the most that it can be told to.
 	minThrottledPause = 2 * time.Second
-	maxRetryAfter     = 5 * time.Minute
+	maxRetryAfter     = 10 * time.Minute
 
 	// spreadPerMember staggers the look-ups of a pool that loses its servers all at once.
 	spreadPerMember = 3 * time.Millisecond
-	// restPerAddress is about ten times what a step spends on one address.
+	// restPerAddress is several times what a step spends on one address.
 	restPerAddress = 10 * time.Microsecond
 )
 

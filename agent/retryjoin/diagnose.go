@@ -94,11 +94,13 @@ func Diagnose(s Status) Finding {
 			weigh(f)
 		}
 	}
-	if !joined && alone && s.OtherMembers > 0 {
+	// A server that is founding a cluster by itself misses nobody.
+	seeking := !joined && s.State != StateBootstrapping && (!s.Server || s.ServersExpected != 1)
+	if seeking && alone && s.OtherMembers > 0 {
 		weigh(Finding{ReasonNoServers, fmt.Sprintf("%s reached, and none is a live server", count(s.OtherMembers, "other member was", "other members were")),
 			fmt.Sprintf("start the servers, or make %s find them and not only clients", s.Setting)})
 	}
-	if !joined && foundSelf && !foundOthers {
+	if seeking && foundSelf && !foundOthers {
 		weigh(Finding{ReasonOnlySelf, "the only address found is this agent's own",
 			fmt.Sprintf("start the other servers, or make %s find them; a deliberate single server needs bootstrap_expect = 1", s.Setting)})
 	}

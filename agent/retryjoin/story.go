@@ -56,6 +56,8 @@ func (t *story) tell(now time.Time, s Status, d Finding, settled bool) bool {
 	switch {
 	case d.Reason != "":
 		t.log.Warn(oneLine(d.Detail), "state", s.State, "reason", d.Reason, "attempts", s.Attempts, "hint", oneLine(d.Hint))
+	case s.State == StateJoined && last.State == StateJoined:
+		t.log.Info("the problem has cleared", "was", last.Reason)
 	case s.State == StateJoined:
 		t.log.Info("joined", "servers_alive", s.ServersAlive, "cluster_id", s.ClusterID)
 	case s.State != StateDisabled:

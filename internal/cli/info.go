@@ -95,6 +95,7 @@ func compareJoinKeys(a, b string) int {
 func watchInfo(ctx context.Context, env *Env, api *apiclient.Client, asJSON bool) error {
 	file, _ := env.Stdout.(*os.File)
 	redraw := file != nil && !asJSON && term.IsTerminal(int(file.Fd()))
+	printed := false
 	for last := ""; ctx.Err() == nil; notify.Sleep(ctx, infoWatchPause, nil) {
 		info, err := fetchInfo(ctx, api)
 		if err != nil {
@@ -108,10 +109,10 @@ func watchInfo(ctx context.Context, env *Env, api *apiclient.Client, asJSON bool
 		if now == last && !redraw {
 			continue
 		}
-		if redraw || (last != "" && !asJSON) {
+		if redraw || (printed && !asJSON) {
 			maps.DeleteFunc(info, func(name string, _ map[string]string) bool { return !isJoinSection(name) })
 		}
-		if last = now; redraw {
+		if last, printed = now, true; redraw {
 			fmt.Fprint(env.Stdout, "\x1b[H\x1b[J")
 		}
 		if !asJSON {

@@ -6,8 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"net/http"
-	"net/url"
-	"strconv"
 
 	"golang.org/x/sync/errgroup"
 
@@ -82,7 +80,7 @@ func joinEach(ctx context.Context, api *apiclient.Client, entries []string, wan 
 	for i, entry := range entries {
 		calls.Go(func() error {
 			result, _, err := apiclient.Call[struct{ Joined int }](ctx, api, apiclient.Request{
-				Method: http.MethodPut, Path: "/v1/agent/join/", Query: url.Values{"wan": {strconv.FormatBool(wan)}},
+				Method: http.MethodPut, Path: "/v1/agent/join/", Query: wanQuery(wan),
 				Body: apiclient.JSON(struct{ Source string }{entry}),
 			})
 			counts[i], errs[i] = result.Joined, err

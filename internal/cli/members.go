@@ -45,7 +45,8 @@ func membersCommand() command {
 				if err != nil {
 					return usageError("-status: " + err.Error())
 				}
-				query := url.Values{"wan": {strconv.FormatBool(*wan)}, "filter": {*expr}}
+				query := wanQuery(*wan)
+				query.Set("filter", *expr)
 				members, err := apiclient.Get[[]memberRow](ctx, api, "/v1/agent/members", query)
 				if err != nil {
 					return err
@@ -63,6 +64,14 @@ func membersCommand() command {
 			})
 		},
 	}
+}
+
+// wanQuery leaves the parameter out for the LAN, since Consul takes any value of it for true.
+func wanQuery(wan bool) url.Values {
+	if wan {
+		return url.Values{"wan": {"1"}}
+	}
+	return url.Values{}
 }
 
 func printMembers(w io.Writer, members []memberRow, detailed bool) error {

@@ -159,6 +159,8 @@ func Explain(s gossip.Member, err error) *fault.Fault {
 	why := fault.Brief(err)
 	if dial, ok := errors.AsType[*transport.DialError](err); ok {
 		why = fault.Brief(dial.Err)
+	} else if rpc.Is(err, rpc.Interrupted) {
+		why = "the connection was lost"
 	}
 	return fault.New(fault.RPCUnreachable, "server %s gossips, but its RPC port %s does not answer (%s)", s.Name, s.RPCAddr(), why).
 		Fix("allow TCP port %d from every agent to the servers; behind a port mapping, set advertise_ports.server on %s", s.RPCPort, s.Name)

@@ -22,7 +22,14 @@ func lookUp(ctx context.Context, pool Pool) (addrs []netip.AddrPort, checks []ch
 	found, errs := make([]retryjoin.Found, len(pool.Sources)), make([]error, len(pool.Sources))
 	var wg sync.WaitGroup
 	for i, source := range pool.Sources {
-		wg.Go(func() { found[i], errs[i] = source.Lookup(ctx, pool.Port) })
+		wg.Go(func() {
+			if found[i], errs[i] = source.Lookup(ctx, pool.Port); errs[i] != nil && ctx.Err() != nil {
+				errs[i] = &retryjoin.Error{
+					Reason: retryjoin.ReasonSourceFailed, Err: fmt.Errorf("no answer within %s", sourceWait),
+					Hint: "check that it is reachable from this host; 'agent discover' waits for its whole timeout=",
+				}
+			}
+		})
 	}
 	wg.Wait()
 	anyFound := slices.ContainsFunc(found, func(f retryjoin.Found) bool { return len(f.Addrs) > 0 })
