@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/hashicorp/memberlist"
+
 	"example.com/muster/agent/config"
 	"example.com/muster/agent/internal/autocert"
 	"example.com/muster/agent/internal/events"
@@ -66,6 +68,8 @@ type Agent struct {
 	dir     *datadir.Dir
 	tls     *tlsconf.Configurator
 	tokens  *tokens.Store
+	// keyring is the LAN pool's, which follows rotations. It is nil without encrypt.
+	keyring *memberlist.Keyring
 
 	node node
 	// server is nil on a client, and autocert without auto_encrypt.

@@ -33,6 +33,7 @@ func (a *Agent) startNode(context.Context) error {
 	if err := a.loadKeys(&lan, lanKeyringFile); err != nil {
 		return err
 	}
+	a.keyring = lan.Keys.Ring
 	start := a.startClient
 	if a.config.Server {
 		start = a.startServer

@@ -1,8 +1,10 @@
 package agent
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"example.com/muster/agent/config"
@@ -28,12 +30,21 @@ func (a *Agent) Reload() (needRestart []string, err error) {
 		return nil, fmt.Errorf("the old config is still in force: %w", err)
 	}
 	a.latest.Store(next)
-	if needRestart = config.NeedsRestart(a.opts.Config, next); len(needRestart) > 0 {
+	if needRestart = a.needsRestart(next); len(needRestart) > 0 {
 		a.log.Warn("reloaded, but some changes need a restart", "settings", strings.Join(needRestart, ", "))
 	} else {
 		a.log.Info("reloaded the config")
 	}
 	return needRestart, nil
+}
+
+// needsRestart lists the settings of next that are not in force. After a rotation, a new encrypt is.
+func (a *Agent) needsRestart(next *config.Config) []string {
+	keys := config.NeedsRestart(a.opts.Config, next)
+	if a.keyring != nil && slices.ContainsFunc(a.keyring.GetKeys(), func(key []byte) bool { return bytes.Equal(key, next.Gossip.Key) }) {
+		keys = slices.DeleteFunc(keys, func(key string) bool { return key == "encrypt" })
+	}
+	return keys
 }
 
 // apply does what can fail first, and undoes it if a later part fails.
