@@ -5,7 +5,7 @@ const (
 	noEnterprise = "it belongs to Consul Enterprise"
 )
 
-// absentKeys returns the keys of Consul, through its current releases, that Muster lacks.
+// absentKeys returns the keys of Consul, up to release 1.22, that Muster lacks.
 func absentKeys() map[string]absence {
 	table := map[string]absence{
 		// Muster never checks for updates, so there is nothing to say.
@@ -21,21 +21,25 @@ func absentKeys() map[string]absence {
 	refuse("use auto_encrypt for certificates, and give the gossip key and tokens in the config", "auto_config")
 	refuse("Muster writes no audit log", "audit")
 	refuse("Muster has no Sentinel policies", "sentinel")
-	refuse("Muster has no admin partitions", "partition")
+	refuse("restrict the gossip port with a firewall, and set encrypt", "serf_lan_allowed_cidrs")
+	refuse("restrict the WAN gossip port with a firewall, and set encrypt", "serf_wan_allowed_cidrs")
 	refuse("Muster has no network segments", "segment")
 	refuse("Muster has no network segments", "segments")
 	refuse("control access with the permissions of the socket's directory", "unix_sockets")
 	refuse("checks do not use the agent's certificate or CA", "enable_agent_tls_for_checks")
 	refuse("set acl.tokens.initial_management, which closes the bootstrap route", "acl.msp_disable_bootstrap")
 	refuse(noEnterprise, "acl.tokens.managed_service_provider")
+	for key, provider := range map[string]string{"retry_join_ec2": "aws", "retry_join_azure": "azure", "retry_join_gce": "gce"} {
+		refuse(`write retry_join = ["provider=`+provider+` …"]`, key)
+	}
 
 	ignore(noMesh, "connect", "config_entries", "peering", "xds", "locality", "primary_gateways", "primary_gateways_interval",
-		"enable_central_service_config", "enable_xds_load_balancing", "default_intention_policy",
+		"enable_central_service_config", "enable_xds_load_balancing", "performance.enable_xds_load_balancing", "default_intention_policy",
 		"ports.proxy_min_port", "ports.proxy_max_port", "ports.sidecar_min_port", "ports.sidecar_max_port",
 		"ports.expose_min_port", "ports.expose_max_port")
 	ignore("Muster opens no gRPC port", "ports.grpc", "ports.grpc_tls", "addresses.grpc", "addresses.grpc_tls", "tls.grpc",
 		"limits.grpc_max_conns_per_client", "performance.grpc_keepalive_interval", "performance.grpc_keepalive_timeout")
-	ignore(noEnterprise, "license_path", "reporting", "read_replica", "non_voting_server", "dns_config.prefer_namespace",
+	ignore(noEnterprise, "license_path", "snapshot_agent", "reporting", "read_replica", "non_voting_server", "dns_config.prefer_namespace",
 		"autopilot.redundancy_zone_tag", "autopilot.disable_upgrade_migration", "autopilot.upgrade_version_tag")
 	ignore("Muster has no link to HCP", "cloud")
 	ignore("Muster sends no usage data", "disable_anonymous_signature")
@@ -47,6 +51,11 @@ func absentKeys() map[string]absence {
 	ignore("reload with SIGHUP or the reload command", "auto_reload_config")
 	ignore("Go chooses the order of cipher suites", "tls_prefer_server_cipher_suites")
 	ignore("every ACL rule is always enforced", "acl_enforce_version_8", "acl.disabled_ttl")
+	ignore("changes to policies and roles apply at once", "acl.policy_ttl", "acl.role_ttl")
+	ignore("global tokens, with their secrets, are always replicated", "acl.enable_token_replication", "enable_acl_replication")
+	ignore("metrics are always served in Prometheus's format too", "telemetry.prometheus_retention_time")
+	ignore("metric names never hold the host name", "telemetry.disable_hostname")
+	ignore("Muster sets these deadlines itself", "http_config.read_timeout", "http_config.write_timeout", "http_config.idle_timeout")
 	ignore("use advertise_addr and advertise_addr_wan", "tagged_addresses",
 		"advertise_addr_ipv4", "advertise_addr_ipv6", "advertise_addr_wan_ipv4", "advertise_addr_wan_ipv6")
 	ignore("the built-in UI is served at /ui/ and has no settings", "ui_dir", "ui_content_path", "ui_config.dir",
@@ -54,8 +63,7 @@ func absentKeys() map[string]absence {
 		"ui_config.metrics_provider_options_json", "ui_config.metrics_proxy", "ui_config.dashboard_url_templates", "ui_config.hcp_enabled")
 	ignore("Muster has no such setting", "advertise_reconnect_timeout", "cache", "discard_check_output", "discovery_max_stale",
 		"disable_http_unprintable_char_filter", "disable_kv_key_validation", "experiments", "rpc", "server_rejoin_age_max",
-		"use_streaming_backend", "limits.rpc_client_timeout", "http_config.use_cache", "http_config.read_timeout",
-		"http_config.read_header_timeout", "http_config.write_timeout", "http_config.idle_timeout",
+		"use_streaming_backend", "limits.rpc_client_timeout", "http_config.use_cache",
 		"dns_config.use_cache", "dns_config.cache_max_age", "dns_config.recursor_strategy")
 	for _, key := range []string{
 		"statsd_address", "statsite_address", "dogstatsd_addr", "dogstatsd_tags", "filter_default", "prefix_filter",

@@ -36,7 +36,7 @@ type Config struct {
 	Ports   Ports `key:"ports."`
 	JoinLAN Join
 	JoinWAN Join `suffix:"_wan"`
-	// EnableRemoteExecSources lets exec= and other local join sources arrive through the API.
+	// EnableRemoteExecSources lets exec= join sources arrive through the API.
 	EnableRemoteExecSources bool `key:"enable_remote_exec_sources"`
 
 	Gossip    Gossip
@@ -85,7 +85,7 @@ type Ports struct {
 // Join says how to find the members of one gossip pool.
 type Join struct {
 	// Start is tried once at start-up; Retry is the supervised loop's.
-	Start         []*retryjoin.Source `key:"start_join,reload"`
+	Start         []*retryjoin.Source `key:"start_join"`
 	Retry         []*retryjoin.Source `key:"retry_join,reload"`
 	RetryInterval time.Duration       `key:"retry_interval,reload"`
 	// RetryMax is zero to try for ever.
@@ -210,9 +210,7 @@ type SOA struct {
 
 // Telemetry holds the settings of /v1/agent/metrics.
 type Telemetry struct {
-	PrometheusRetentionTime time.Duration `key:"prometheus_retention_time"`
-	DisableHostname         bool          `key:"disable_hostname"`
-	MetricsPrefix           string        `key:"metrics_prefix"`
+	MetricsPrefix string `key:"metrics_prefix"`
 }
 
 // Health governs how checks run and report.
@@ -240,11 +238,10 @@ type Limits struct {
 	TxnMaxReqLen          int64         `key:"txn_max_req_len"`
 	TxnMaxOps             int           `key:"txn_max_ops"`
 	JSONMaxDepth          int           `key:"json_max_depth"`
-	FilterMaxDepth        int           `key:"filter_max_depth"`
 	Requests              RequestLimits `key:"request_limits."`
 }
 
-// RequestLimits bounds the rate of requests that a server takes.
+// RequestLimits bounds the rate of HTTP requests that this agent takes.
 type RequestLimits struct {
 	// Mode is "disabled", "permissive" (count and log only) or "enforcing".
 	Mode      string  `key:"mode,reload"`
@@ -291,11 +288,8 @@ type ACL struct {
 	// DownPolicy is "allow", "deny", "extend-cache" or "async-cache".
 	DownPolicy             string        `key:"down_policy"`
 	TokenTTL               time.Duration `key:"token_ttl"`
-	PolicyTTL              time.Duration `key:"policy_ttl"`
-	RoleTTL                time.Duration `key:"role_ttl"`
 	EnableKeyListPolicy    bool          `key:"enable_key_list_policy"`
 	EnableTokenPersistence bool          `key:"enable_token_persistence"`
-	EnableTokenReplication bool          `key:"enable_token_replication"`
 	Tokens                 Tokens        `key:"tokens."`
 }
 

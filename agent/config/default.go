@@ -79,7 +79,6 @@ func Default() *Config {
 			TxnMaxReqLen:          512 * kib,
 			TxnMaxOps:             128,
 			JSONMaxDepth:          32,
-			FilterMaxDepth:        32,
 			Requests:              RequestLimits{Mode: "disabled"},
 		},
 		TLS: TLS{InternalRPC: protocol, HTTPS: protocol},
@@ -87,8 +86,6 @@ func Default() *Config {
 			DefaultPolicy: "allow",
 			DownPolicy:    "extend-cache",
 			TokenTTL:      30 * time.Second,
-			PolicyTTL:     30 * time.Second,
-			RoleTTL:       30 * time.Second,
 		},
 		Health: Health{UpdateInterval: 5 * time.Minute, OutputMaxSize: 4 * kib},
 	}

@@ -143,6 +143,8 @@ func flagSpecs() []flagSpec {
 		{"ui-content-path", "ui_content_path", flagValue, ignored},
 		{"ui-dir", "ui_dir", flagValue, ignored},
 		{"segment", "segment", flagValue, refused},
+		{"serf-lan-allowed-cidrs", "serf_lan_allowed_cidrs", flagValue, refused},
+		{"serf-wan-allowed-cidrs", "serf_wan_allowed_cidrs", flagValue, refused},
 	}
 }
 

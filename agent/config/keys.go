@@ -31,6 +31,8 @@ func aliases() map[string]string {
 		"service": "services",
 		"check":   "checks",
 
+		"http_config.read_header_timeout": "limits.http_header_timeout",
+
 		"ca_file":                "tls.defaults.ca_file",
 		"ca_path":                "tls.defaults.ca_path",
 		"cert_file":              "tls.defaults.cert_file",
@@ -47,11 +49,11 @@ func aliases() map[string]string {
 		"acl_down_policy":            "acl.down_policy",
 		"acl_ttl":                    "acl.token_ttl",
 		"acl_enable_key_list_policy": "acl.enable_key_list_policy",
-		"enable_acl_replication":     "acl.enable_token_replication",
 		"acl_master_token":           "acl.tokens.initial_management",
 		"acl_agent_master_token":     "acl.tokens.agent_recovery",
 		"acl_token":                  "acl.tokens.default",
 		"acl_agent_token":            "acl.tokens.agent",
+		"acl_replication_token":      "acl.tokens.replication",
 		"acl.tokens.master":          "acl.tokens.initial_management",
 		"acl.tokens.agent_master":    "acl.tokens.agent_recovery",
 	}
@@ -67,6 +69,7 @@ func (l *loader) agentKeys() map[string]reader {
 		"primary_datacenter": text(&c.PrimaryDatacenter),
 		"data_dir":           path(&c.DataDir),
 		"pid_file":           path(&c.PIDFile),
+		"partition":          onlyDefault,
 
 		"leave_on_terminate":           boolean(&c.Leave.OnTerminate),
 		"skip_leave_on_interrupt":      boolean(&c.Leave.SkipOnInterrupt),
@@ -80,9 +83,7 @@ func (l *loader) agentKeys() map[string]reader {
 		"log_rotate_duration":  interval(&c.Log.RotateDuration),
 		"log_rotate_max_files": atLeast(&c.Log.RotateMaxFiles, -1),
 
-		"telemetry.prometheus_retention_time": duration(&c.Telemetry.PrometheusRetentionTime),
-		"telemetry.disable_hostname":          boolean(&c.Telemetry.DisableHostname),
-		"telemetry.metrics_prefix":            text(&c.Telemetry.MetricsPrefix),
+		"telemetry.metrics_prefix": text(&c.Telemetry.MetricsPrefix),
 
 		"services":                   list(&c.Services, l.asService),
 		"checks":                     list(&c.Checks, l.asNodeCheck),
@@ -158,7 +159,7 @@ func (l *loader) clusterKeys() map[string]reader {
 		"reconnect_timeout_wan": interval(&c.Gossip.ReconnectTimeoutWAN),
 		"disable_coordinates":   boolean(&c.Gossip.DisableCoordinates),
 
-		"performance.raft_multiplier": between(&c.Raft.Multiplier, 1, 10),
+		"performance.raft_multiplier": zeroIsDefault(&c.Raft.Multiplier, between(&c.Raft.Multiplier, 0, 10)),
 		"raft_snapshot_threshold":     count(&c.Raft.SnapshotThreshold),
 		"raft_snapshot_interval":      interval(&c.Raft.SnapshotInterval),
 		"raft_trailing_logs":          count(&c.Raft.TrailingLogs),
@@ -237,7 +238,6 @@ func (l *loader) limitKeys() map[string]reader {
 		"limits.txn_max_req_len":           atLeast(&m.TxnMaxReqLen, 1),
 		"limits.txn_max_ops":               atLeast(&m.TxnMaxOps, 1),
 		"limits.json_max_depth":            atLeast(&m.JSONMaxDepth, 1),
-		"limits.filter_max_depth":          atLeast(&m.FilterMaxDepth, 1),
 		"limits.request_limits.mode":       oneOf(&m.Requests.Mode, "disabled", "permissive", "enforcing"),
 		"limits.request_limits.read_rate":  rate(&m.Requests.ReadRate),
 		"limits.request_limits.write_rate": rate(&m.Requests.WriteRate),
@@ -259,19 +259,15 @@ func (l *loader) securityKeys() map[string]reader {
 		"auto_encrypt.dns_san":   texts(&c.AutoEncrypt.DNSSAN),
 		"auto_encrypt.ip_san":    list(&c.AutoEncrypt.IPSAN, parsed("an IP address", parseIP)),
 
-		// These two older keys are not aliases: each also switches something on.
-		"acl_datacenter":        text(&l.aclDatacenter),
-		"acl_replication_token": text(&l.aclReplicationToken),
+		// This older key is not an alias: it also switches ACLs on.
+		"acl_datacenter": text(&l.aclDatacenter),
 
 		"acl.enabled":                   boolean(&a.Enabled),
 		"acl.default_policy":            oneOf(&a.DefaultPolicy, "allow", "deny"),
 		"acl.down_policy":               oneOf(&a.DownPolicy, "allow", "deny", "extend-cache", "async-cache"),
 		"acl.token_ttl":                 duration(&a.TokenTTL),
-		"acl.policy_ttl":                duration(&a.PolicyTTL),
-		"acl.role_ttl":                  duration(&a.RoleTTL),
 		"acl.enable_key_list_policy":    boolean(&a.EnableKeyListPolicy),
 		"acl.enable_token_persistence":  boolean(&a.EnableTokenPersistence),
-		"acl.enable_token_replication":  boolean(&a.EnableTokenReplication),
 		"acl.tokens.initial_management": text(&a.Tokens.InitialManagement),
 		"acl.tokens.agent_recovery":     text(&a.Tokens.AgentRecovery),
 		"acl.tokens.default":            text(&a.Tokens.Default),

@@ -99,7 +99,6 @@ type loader struct {
 	encrypt, encryptFile string
 	tlsDefaults          TLSProtocol
 	aclDatacenter        string
-	aclReplicationToken  string
 	scriptChecks         []hcl.Range
 	definitions          map[definitionID]hcl.Range
 }

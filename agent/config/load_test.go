@@ -158,7 +158,7 @@ func TestOlderACLKeys(t *testing.T) {
 		acl_agent_master_token = "r" acl_token = "d" acl_agent_token = "a" acl_replication_token = "p" acl_enable_key_list_policy = true`)
 	current := mustLoad(t, "-hcl", `primary_datacenter = "main"
 		acl {
-			enabled = true default_policy = "deny" down_policy = "deny" token_ttl = "1s" enable_key_list_policy = true enable_token_replication = true
+			enabled = true default_policy = "deny" down_policy = "deny" token_ttl = "1s" enable_key_list_policy = true
 			tokens { initial_management = "m" master = "outranked" agent_master = "r" default = "d" agent = "a" replication = "p" }
 		}`)
 	equal(t, older, current)
@@ -262,18 +262,23 @@ func TestWindowsPathArguments(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	for args, want := range map[string]string{
-		`-hcl=connect { enabled = true }`:                     ":1: connect is ignored: Muster has no service mesh",
-		`-hcl=telemetry { statsd_address = "x" }`:             "telemetry.statsd_address is ignored",
-		`-hcl=auto_config { enabled = false }`:                "auto_config is ignored",
-		`-hcl=service { name = "a" connect { sidecar = 1 } }`: "service.connect is ignored",
-		`-hcl=acl { default_policy = "deny" }`:                "protects nothing",
-		`-grpc-port=8502`:                                     "-grpc-port: ports.grpc is ignored",
-		`-server|-bootstrap-expect=4`:                         "is even",
-		`-retry-join-wan=10.0.0.1`:                            "only servers",
-		`-retry-join=`:                                        "is empty",
-		`-retry-interval=0s`:                                  "the default of 30s applies",
-		`-node=a b`:                                           "cannot be looked up in DNS",
-		`-enable-script-checks`:                               "without ACLs",
+		`-hcl=connect { enabled = true }`:                        ":1: connect is ignored: Muster has no service mesh",
+		`-hcl=telemetry { statsd_address = "x" }`:                "telemetry.statsd_address is ignored",
+		`-hcl=auto_config { enabled = false }`:                   "auto_config is ignored",
+		`-hcl=service { name = "a" connect { sidecar = 1 } }`:    "service.connect is ignored",
+		`-hcl=acl { default_policy = "deny" }`:                   "protects nothing",
+		`-hcl=acl { enable_token_replication = false }`:          "are always replicated",
+		`-hcl=acl { policy_ttl = "1m" }`:                         "acl.policy_ttl is ignored",
+		`-hcl=snapshot_agent { snapshot { retain = 3 } }`:        "snapshot_agent is ignored",
+		`-hcl=performance { raft_multiplier = 0 }`:               "the default of 2 applies",
+		`-hcl=partition = "default" serf_lan_allowed_cidrs = []`: "serf_lan_allowed_cidrs is ignored",
+		`-grpc-port=8502`:                                        "-grpc-port: ports.grpc is ignored",
+		`-server|-bootstrap-expect=4`:                            "is even",
+		`-retry-join-wan=10.0.0.1`:                               "only servers",
+		`-retry-join=`:                                           "is empty",
+		`-retry-interval=0s`:                                     "the default of 30s applies",
+		`-node=a b`:                                              "cannot be looked up in DNS",
+		`-enable-script-checks`:                                  "without ACLs",
 	} {
 		_, warnings := mustLoadWith(t, testOptions(), strings.Split(args, "|")...)
 		wantWarning(t, warnings, want)

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"crypto/tls"
 	"encoding/base64"
 	"fmt"
@@ -166,10 +165,6 @@ func (l *loader) resolveACL() {
 	c, a := l.config, &l.config.ACL
 	if l.aclDatacenter != "" && !l.isGiven("acl.enabled") {
 		a.Enabled = true
-	}
-	if l.aclReplicationToken != "" {
-		a.Tokens.Replication = cmp.Or(a.Tokens.Replication, l.aclReplicationToken)
-		inherit(&a.EnableTokenReplication, true, l.isGiven("acl.enable_token_replication"))
 	}
 	if !a.Enabled && a.DefaultPolicy == "deny" {
 		l.caution("acl.default_policy", "protects nothing until acl.enabled = true")
