@@ -90,7 +90,7 @@ func checkPresence(args Args) error {
 	for _, key := range args.keys {
 		ways := key.Name + "="
 		if key.Secret {
-			ways = fmt.Sprintf("%[1]s=, %[1]s%s= or %[1]s%s=", key.Name, fromFile, fromEnv)
+			ways = fmt.Sprintf("%[1]s=, %[1]s%[2]s= or %[1]s%[3]s=", key.Name, fromFile, fromEnv)
 			given := slices.DeleteFunc([]string{"", fromFile, fromEnv}, func(form string) bool { return args.values[key.Name+form] == "" })
 			if len(given) > 1 {
 				return fmt.Errorf("give only one of %s", ways)

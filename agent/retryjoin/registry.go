@@ -114,10 +114,21 @@ func (r Registry) specFor(pairs []keyValue) (Spec, error) {
 		problem += fmt.Sprintf(" %q", name)
 	}
 	names := slices.Sorted(maps.Keys(r.specs))
+	if meant := providerKnownAs(name); r.specs[strings.Split(meant, " ")[0]].New != nil {
+		return Spec{}, fmt.Errorf("%s; did you mean %q?", problem, meant)
+	}
 	if near := nearestName(name, names); near != "" {
 		return Spec{}, fmt.Errorf("%s; did you mean %q?", problem, near)
 	}
 	return Spec{}, fmt.Errorf("%s; use exec=PROGRAM or one of: %s", problem, strings.Join(names, ", "))
+}
+
+// providerKnownAs maps a platform's everyday name to what follows provider=, or to "".
+func providerKnownAs(name string) string {
+	return map[string]string{
+		"ec2": "aws", "ecs": "aws service=ecs", "fargate": "aws service=ecs", "kubernetes": "k8s", "google": "gce", "gcp": "gce",
+		"hetzner": "hcloud", "openstack": "os", "equinix": "packet", "alibaba": "aliyun", "vmware": "vsphere",
+	}[strings.ToLower(name)]
 }
 
 // nearestName returns the name that word most likely misspells, or "".

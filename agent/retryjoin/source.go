@@ -154,7 +154,7 @@ func (s *Source) nothingFound(found Found) error {
 	hint := "check that the servers are running and that the entry matches them"
 	if n := len(found.Skipped); n > 0 {
 		text += fmt.Sprintf("; %d skipped (%s: %s)", n, found.Skipped[0].Name, found.Skipped[0].Why)
-		hint = "run `agent discover` with this entry to see what was skipped and why"
+		hint = "every match was skipped; `agent discover` with this entry lists each, and why"
 	}
 	return &Error{Reason: ReasonNoAddresses, Hint: hint, Err: errors.New(text)}
 }

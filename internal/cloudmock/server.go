@@ -73,6 +73,11 @@ func (s *Server) start(handle http.HandlerFunc, listen func(*httptest.Server)) {
 	})
 }
 
+// RefuseWith sets the API's own error format, in which a Fault's Status is answered.
+func (s *Server) RefuseWith(refuse func(w http.ResponseWriter, status int, message string)) {
+	s.locked(func() { s.refuse = refuse })
+}
+
 // Fail makes every request fail, until Heal.
 func (s *Server) Fail(fault Fault) { s.FailNext(-1, fault) }
 

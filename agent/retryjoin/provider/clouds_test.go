@@ -39,6 +39,19 @@ func TestDigitalOceanAndHetzner(t *testing.T) {
 	}
 }
 
+func TestMistakesAreAnsweredWithTheRightSpelling(t *testing.T) {
+	cloudmock.Isolate(t)
+	for entry, want := range map[string]string{
+		"provider=hcloud":     "add api_token=, api_token_file= or api_token_env=, or set HCLOUD_TOKEN",
+		"provider=hetzner":    `did you mean "hcloud"?`,
+		"provider=Kubernetes": `did you mean "k8s"?`,
+		"provider=ecs":        `did you mean "aws service=ecs"?`,
+	} {
+		_, err := retryjoin.NewRegistry(specs()...).Parse(entry)
+		mentions(t, fmt.Sprint(err), want)
+	}
+}
+
 func TestEndlessPagesEnd(t *testing.T) {
 	cloudmock.Isolate(t)
 	m := cloudmock.Serve(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"meta":{"pagination":{"next_page":2}}}`) })
@@ -109,6 +122,7 @@ func TestAzureSelection(t *testing.T) {
 	finds(t, parse(t, entry+" resource_group=rg vm_scale_set=set"), "127.0.0.1:8301 127.0.0.3:8301 127.0.0.4:8301", "deallocated")
 	byTag := parse(t, entry+" tag_name=role tag_value=server")
 	finds(t, byTag, fleetServers, "deallocated")
+	finds(t, parse(t, entry+" resource_group=rg tag_name=role tag_value=server"), fleetServers, "deallocated")
 
 	// A role that was written for go-discover reads interfaces only.
 	api.FailIf(func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/virtualMachines") }, cloudmock.Fault{Status: 403})
@@ -143,6 +157,8 @@ func TestAzureLogins(t *testing.T) {
 		source := parse(t, entry+" metadata_endpoint="+login.URL)
 		login.FailNext(1, cloudmock.Fault{Status: 400})
 		fails(t, source, retryjoin.ReasonNoCredentials, "managed identity")
+		login.FailNext(1, cloudmock.Fault{Status: 410})
+		fails(t, source, retryjoin.ReasonMetadataUnreachable, "while it updates")
 		finds(t, source, want)
 	})
 }

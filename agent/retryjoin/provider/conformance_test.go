@@ -119,6 +119,9 @@ func TestConformance(t *testing.T) {
 				} else if want == retryjoin.ReasonAccessDenied {
 					words = []string{s.permission}
 				}
+				if fault.Status != 0 && s.name != "exec" {
+					words = append(words, "refused the caller") // the API's own message, from its own format
+				}
 				mock.Fail(fault)
 				before := mock.Requests()
 				found, failure := fails(t, source, want, words...)

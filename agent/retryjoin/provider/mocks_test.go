@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -11,7 +12,8 @@ import (
 	"example.com/muster/internal/cloudmock"
 )
 
-// These clouds have no emulator, so the mocks follow the shapes of their documented replies.
+// These clouds have no emulator. The mocks' paths, versions, fields and paging follow the vendors' own
+// Go clients and, for Google, the Compute API's discovery document.
 
 // machine is a virtual machine in any of them.
 type machine struct {
@@ -36,6 +38,35 @@ func authorized(next http.HandlerFunc) http.HandlerFunc {
 		}
 		next(w, r)
 	}
+}
+
+// needs answers 400 unless the query has each of the name=value pairs.
+func needs(next http.HandlerFunc, pairs ...string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		for _, pair := range pairs {
+			if name, value, _ := strings.Cut(pair, "="); r.FormValue(name) != value {
+				w.WriteHeader(http.StatusBadRequest)
+				fmt.Fprintf(w, `{"message":"the request lacks %s"}`, pair)
+				return
+			}
+		}
+		next(w, r)
+	}
+}
+
+// errorShape is an API's error body, as a format for a code and a message, and its codes by status.
+type errorShape struct {
+	format string
+	codes  map[int]string
+}
+
+func serveAPI(t *testing.T, shape errorShape, routes map[string]http.HandlerFunc) *cloudmock.Server {
+	m := serve(t, routes)
+	m.RefuseWith(func(w http.ResponseWriter, status int, message string) {
+		w.WriteHeader(status)
+		fmt.Fprintf(w, shape.format, cmp.Or(shape.codes[status], "server_error"), message)
+	})
+	return m
 }
 
 func serve(t *testing.T, routes map[string]http.HandlerFunc) *cloudmock.Server {
@@ -73,7 +104,8 @@ func withRole(machines []machine, role string) (kept []machine) {
 }
 
 func digitalOceanAPI(t *testing.T, machines []machine) *cloudmock.Server {
-	return serve(t, map[string]http.HandlerFunc{"GET /v2/droplets": authorized(func(w http.ResponseWriter, r *http.Request) {
+	shape := errorShape{`{"id":%q,"message":%q}`, map[int]string{401: "unauthorized", 403: "forbidden", 429: "too_many_requests"}}
+	return serveAPI(t, shape, map[string]http.HandlerFunc{"GET /v2/droplets": authorized(func(w http.ResponseWriter, r *http.Request) {
 		items, next := pageOf(r, "page", withRole(machines, r.FormValue("tag_name")), func(m machine) string {
 			return fmt.Sprintf(`{"name":%[1]q,"status":%q,"region":{"slug":%q},"networks":{
 				"v4":[{"ip_address":"127.9.9.9","type":"public"},{"ip_address":%[1]q,"type":"private"}],
@@ -84,9 +116,10 @@ func digitalOceanAPI(t *testing.T, machines []machine) *cloudmock.Server {
 }
 
 func hetznerAPI(t *testing.T, machines []machine) *cloudmock.Server {
-	return serve(t, map[string]http.HandlerFunc{"GET /v1/servers": authorized(func(w http.ResponseWriter, r *http.Request) {
+	shape := errorShape{`{"error":{"code":%q,"message":%q,"details":null}}`, map[int]string{401: "unauthorized", 403: "forbidden", 429: "rate_limit_exceeded"}}
+	return serveAPI(t, shape, map[string]http.HandlerFunc{"GET /v1/servers": authorized(func(w http.ResponseWriter, r *http.Request) {
 		items, next := pageOf(r, "page", withRole(machines, strings.TrimPrefix(r.FormValue("label_selector"), "role=")), func(m machine) string {
-			return fmt.Sprintf(`{"name":%[1]q,"status":%q,"datacenter":{"location":{"name":%q}},"private_net":[{"ip":%[1]q}],
+			return fmt.Sprintf(`{"name":%[1]q,"status":%q,"location":{"name":%q},"private_net":[{"ip":%[1]q}],
 				"public_net":{"ipv4":{"ip":"127.9.9.9"},"ipv6":{"ip":"2001:db8::/64"}}}`, m.ip, m.status("running", "off"), m.zone)
 		})
 		fmt.Fprintf(w, `{"servers":[%s],"meta":{"pagination":{"next_page":%s}}}`, items, unlessLast(next, "%d"))
@@ -94,7 +127,8 @@ func hetznerAPI(t *testing.T, machines []machine) *cloudmock.Server {
 }
 
 func gceAPI(t *testing.T, machines []machine) *cloudmock.Server {
-	return serve(t, map[string]http.HandlerFunc{"GET /compute/v1/projects/proj/aggregated/instances": authorized(func(w http.ResponseWriter, r *http.Request) {
+	shape := errorShape{`{"error":{"errors":[{"reason":%q}],"message":%q}}`, map[int]string{401: "authError", 403: "forbidden", 429: "rateLimitExceeded"}}
+	return serveAPI(t, shape, map[string]http.HandlerFunc{"GET /compute/v1/projects/proj/aggregated/instances": authorized(func(w http.ResponseWriter, r *http.Request) {
 		zones := map[string]bool{}
 		var items []string
 		_, next := pageOf(r, "pageToken", machines, func(m machine) string {
@@ -115,7 +149,12 @@ func gceAPI(t *testing.T, machines []machine) *cloudmock.Server {
 
 func issueToken(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/json")
-	fmt.Fprintf(w, `{"access_token":%q,"token_type":"Bearer","expires_in":3599,"expires_on":"%d"}`, canary, time.Now().Add(time.Hour).Unix())
+	fmt.Fprintf(w, `{"access_token":%q,"token_type":"Bearer","expires_in":3599}`, canary)
+}
+
+// issueIdentityToken writes its numbers as strings, as Azure's managed identities do.
+func issueIdentityToken(w http.ResponseWriter) {
+	fmt.Fprintf(w, `{"access_token":%q,"token_type":"Bearer","expires_in":"3599","expires_on":"%d"}`, canary, time.Now().Add(time.Hour).Unix())
 }
 
 func needsHeader(name, value string, next func(http.ResponseWriter)) http.HandlerFunc {
@@ -140,8 +179,8 @@ func gceMetadata(t *testing.T) *cloudmock.Server {
 func azureAPI(t *testing.T, machines []machine) *cloudmock.Server {
 	list := func(render func(machine) string) http.HandlerFunc {
 		return authorized(func(w http.ResponseWriter, r *http.Request) {
-			items, next := pageOf(r, "skip", machines, render)
-			fmt.Fprintf(w, `{"value":[%s],"nextLink":%s}`, items, unlessLast(next, `"http://`+r.Host+r.URL.Path+`?skip=%d"`))
+			items, next := pageOf(r, "$skiptoken", machines, render)
+			fmt.Fprintf(w, `{"value":[%s],"nextLink":%s}`, items, nextLink(r, next))
 		})
 	}
 	interfaces := list(func(m machine) string {
@@ -150,33 +189,46 @@ func azureAPI(t *testing.T, machines []machine) *cloudmock.Server {
 	})
 	vms := list(func(m machine) string {
 		return fmt.Sprintf(`{"id":"/RG/%s","properties":{"instanceView":{"statuses":[
-			{"code":"ProvisioningState/succeeded"},{"code":"PowerState/%s"}]}}}`, m.ip, m.status("running", "deallocated"))
+			{"code":"ProvisioningState/succeeded"},{"code":"PowerState/%s"}]}}}`, m.ip, m.status("Running", "deallocated"))
 	})
 	const set = "GET /subscriptions/sub/resourceGroups/rg/providers/Microsoft.Compute/virtualMachineScaleSets/set/"
-	return serve(t, map[string]http.HandlerFunc{
-		"GET /subscriptions/sub/providers/Microsoft.Network/networkInterfaces": interfaces,
-		"GET /subscriptions/sub/providers/Microsoft.Compute/virtualMachines":   vms,
-		set + "networkInterfaces": interfaces,
-		set + "virtualMachines":   vms,
+	shape := errorShape{`{"error":{"code":%q,"message":%q}}`, map[int]string{401: "InvalidAuthenticationToken", 403: "AuthorizationFailed", 429: "TooManyRequests"}}
+	return serveAPI(t, shape, map[string]http.HandlerFunc{
+		"GET /subscriptions/sub/providers/Microsoft.Network/networkInterfaces":                   needs(interfaces, "api-version=2024-05-01"),
+		"GET /subscriptions/sub/resourceGroups/rg/providers/Microsoft.Network/networkInterfaces": needs(interfaces, "api-version=2024-05-01"),
+		"GET /subscriptions/sub/providers/Microsoft.Compute/virtualMachines":                     needs(vms, "api-version=2024-11-01", "statusOnly=true"),
+		set + "networkInterfaces": needs(interfaces, "api-version=2018-10-01"),
+		set + "virtualMachines":   needs(vms, "api-version=2024-11-01", "$expand=instanceView"),
 	})
+}
+
+// nextLink repeats the request's own parameters, as Resource Manager's links do.
+func nextLink(r *http.Request, next int) string {
+	if next == 0 {
+		return "null"
+	}
+	query := r.URL.Query()
+	query.Set("$skiptoken", strconv.Itoa(next))
+	return strconv.Quote("http://" + r.Host + r.URL.Path + "?" + query.Encode())
 }
 
 const azureSecret = "CANARY-azure=="
 
 // azureLogin is both the token service and the metadata service.
 func azureLogin(t *testing.T) *cloudmock.Server {
+	const resource = "resource=https://management.azure.com/"
 	return serve(t, map[string]http.HandlerFunc{
 		"POST /tenant/oauth2/v2.0/token": func(w http.ResponseWriter, r *http.Request) {
 			proof := r.FormValue("client_secret") + r.FormValue("client_assertion")
-			if proof != azureSecret || r.FormValue("client_id") != "client" || r.FormValue("scope") != "https://management.azure.com/.default" {
+			if proof != azureSecret || r.FormValue("grant_type") != "client_credentials" || r.FormValue("client_id") != "client" || r.FormValue("scope") != "https://management.azure.com/.default" {
 				w.WriteHeader(http.StatusUnauthorized)
 				fmt.Fprintf(w, `{"error":"invalid_client","error_description":"AADSTS7000215: %s is wrong"}`, proof)
 				return
 			}
 			issueToken(w)
 		},
-		"GET /metadata/identity/oauth2/token": needsHeader("Metadata", "true", issueToken),
-		"GET /app-service":                    needsHeader("X-Identity-Header", "proof", issueToken),
+		"GET /metadata/identity/oauth2/token": needs(needsHeader("Metadata", "true", issueIdentityToken), "api-version=2018-02-01", resource),
+		"GET /app-service":                    needs(needsHeader("X-Identity-Header", "proof", issueIdentityToken), "api-version=2019-08-01", resource),
 		"GET /metadata/instance/compute":      needsHeader("Metadata", "true", func(w http.ResponseWriter) { fmt.Fprint(w, `{"subscriptionId":"sub"}`) }),
 	})
 }

@@ -13,26 +13,47 @@ import (
 // MaxBytes is the size of the largest list.
 const MaxBytes = 1 << 20
 
-// Text reads addresses separated by white space or commas, where # starts a comment, or else a JSON array.
+// Text reads addresses separated by white space or commas, or else a JSON array. In both, # and //
+// start a comment.
 func Text(data []byte) ([]string, error) {
 	text, err := textenc.Decode(data)
 	if err != nil {
 		return nil, err
 	}
-	// An IPv6 address starts with a bracket too, but never continues with a quote or a bracket.
-	if rest, ok := strings.CutPrefix(strings.TrimSpace(text), "["); ok {
-		if rest = strings.TrimSpace(rest); rest == "" || strings.ContainsRune(`"]{`, rune(rest[0])) {
-			return JSON(data)
-		}
+	if text = withoutComments(text); isJSON(text) {
+		return JSON([]byte(text))
 	}
 	var addrs []string
-	for line := range strings.Lines(text) {
-		line, _, _ = strings.Cut(line, "#")
-		for word := range strings.FieldsFuncSeq(line, func(r rune) bool { return unicode.IsSpace(r) || r == ',' }) {
-			addrs = append(addrs, strings.Trim(word, `"`))
-		}
+	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return unicode.IsSpace(r) || r == ',' }) {
+		addrs = append(addrs, strings.Trim(word, `"`))
 	}
 	return addrs, nil
+}
+
+// withoutComments keeps a comment's words from being looked up as host names.
+func withoutComments(text string) string {
+	var kept strings.Builder
+	for line := range strings.Lines(text) {
+		line, _, _ = strings.Cut(line, "#")
+		// A URL stays whole, to be refused as one.
+		if before, _, ok := strings.Cut(line, "//"); ok && !strings.HasSuffix(before, ":") {
+			line = before
+		}
+		kept.WriteString(line)
+		kept.WriteByte('\n')
+	}
+	return kept.String()
+}
+
+func isJSON(text string) bool {
+	text = strings.TrimSpace(text)
+	rest, ok := strings.CutPrefix(text, "[")
+	if !ok {
+		return strings.HasPrefix(text, "{")
+	}
+	// An IPv6 address starts with a bracket too, but never continues with a quote or a bracket.
+	rest = strings.TrimSpace(rest)
+	return rest == "" || strings.ContainsRune(`"]{`, rune(rest[0]))
 }
 
 // JSON reads an array of strings. Its error does not quote the data.

@@ -30,16 +30,17 @@ type ecsClient struct {
 	credentials sdk.Credentials
 }
 
-// ecsRequest and ecsReply cover the four calls in use.
+// ecsRequest and ecsReply cover the four calls in use. The request's fields are in the SDK's order,
+// so that a test can compare signatures.
 type ecsRequest struct {
 	Cluster            string   `json:"cluster,omitempty"`
-	ServiceName        string   `json:"serviceName,omitempty"`
-	Family             string   `json:"family,omitempty"`
-	DesiredStatus      string   `json:"desiredStatus,omitempty"`
-	Tasks              []string `json:"tasks,omitempty"`
-	Include            []string `json:"include,omitempty"`
 	ContainerInstances []string `json:"containerInstances,omitempty"`
+	DesiredStatus      string   `json:"desiredStatus,omitempty"`
+	Family             string   `json:"family,omitempty"`
+	Include            []string `json:"include,omitempty"`
 	NextToken          string   `json:"nextToken,omitempty"`
+	ServiceName        string   `json:"serviceName,omitempty"`
+	Tasks              []string `json:"tasks,omitempty"`
 }
 
 type ecsReply struct {

@@ -126,7 +126,7 @@ func (p *provider) describe(subscription string) string {
 }
 
 func (p *provider) listings(subscription string) (interfaces, machines listing) {
-	const computeVersion = "2024-03-01"
+	const computeVersion = "2024-11-01"
 	at := func(query url.Values, elements ...[]string) string {
 		return restapi.Join(p.endpoint, query, slices.Concat(elements...)...)
 	}
@@ -136,7 +136,7 @@ func (p *provider) listings(subscription string) (interfaces, machines listing) 
 		scope = slices.Concat(whole, []string{"resourceGroups", p.args.Get("resource_group")})
 	}
 	if !p.args.Has("vm_scale_set") {
-		interfaces.url = at(url.Values{"api-version": {"2023-09-01"}}, scope, []string{"providers", "Microsoft.Network", "networkInterfaces"})
+		interfaces.url = at(url.Values{"api-version": {"2024-05-01"}}, scope, []string{"providers", "Microsoft.Network", "networkInterfaces"})
 		interfaces.action = "Microsoft.Network/networkInterfaces/read"
 		machines.url = at(url.Values{"api-version": {computeVersion}, "statusOnly": {"true"}}, whole, []string{"providers", "Microsoft.Compute", "virtualMachines"})
 		machines.action = "Microsoft.Compute/virtualMachines/read"
@@ -187,7 +187,7 @@ func (nic networkInterface) addTo(result *retryjoin.Result, power string) {
 	switch {
 	case nic.Properties.VirtualMachine.ID == "":
 		why = "it is attached to no machine"
-	case power != "" && power != "running":
+	case power != "" && power != "unknown" && power != "running":
 		why = "its machine is " + power
 	default:
 		for _, config := range nic.Properties.IPConfigurations {
@@ -203,7 +203,8 @@ func (nic networkInterface) addTo(result *retryjoin.Result, power string) {
 
 func (vm machine) powerState() string {
 	for _, status := range vm.Properties.InstanceView.Statuses {
-		if state, ok := strings.CutPrefix(status.Code, "PowerState/"); ok {
+		// The reference has both "PowerState/running" and "PowerState/Running".
+		if state, ok := strings.CutPrefix(strings.ToLower(status.Code), "powerstate/"); ok {
 			return state
 		}
 	}

@@ -127,6 +127,9 @@ func (l *login) managedIdentity(ctx context.Context) (*oauth2.Token, error) {
 	if restapi.HasStatus(err, http.StatusBadRequest) {
 		return nil, &retryjoin.Error{Reason: retryjoin.ReasonNoCredentials, Err: err,
 			Hint: "assign this machine a managed identity (client_id= picks one of several), or give tenant_id=, client_id= and secret_access_key="}
+	} else if restapi.HasStatus(err, http.StatusNotFound) || restapi.HasStatus(err, http.StatusGone) {
+		return nil, &retryjoin.Error{Reason: retryjoin.ReasonMetadataUnreachable, Err: err,
+			Hint: "Azure's metadata service answers so while it updates, and the agent keeps trying; outside Azure, give tenant_id=, client_id= and secret_access_key="}
 	} else if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ import (
 const (
 	maxErrorBytes = 64 << 10
 	// A mistaken Retry-After must not silence a source for days.
-	maxRetryAfter = 10 * time.Minute
+	maxRetryAfter = 5 * time.Minute
 
 	// ThrottledHint is the hint that goes with retryjoin.ReasonThrottled.
 	ThrottledHint = "the agent backs off by itself; if this lasts, raise retry_interval or the API's quota"
