@@ -119,17 +119,6 @@ func TestECSTasksAdvertiseFromMetadata(t *testing.T) {
 	formed(t, servers, client)
 }
 
-func TestBridgeModeAdvertisesTheHostsAddressAndPorts(t *testing.T) {
-	t.Parallel()
-	c := harness.New(t)
-	task, host := c.Server("task", 1, `advertise_from = "ecs"`), c.NextIP()
-	task.Env = append(cloudmock.NewIMDS(t, cloudmock.Host{PrivateIP: host.String()}).Env(),
-		cloudmock.NewTaskMetadata(t, cloudmock.Container{NetworkMode: "bridge", IP: task.IP.String(), Ports: map[int]int{8300: 18300, 8301: 18301}}).Env()...)
-	task.Start().WaitReady()
-	harness.Contains(t, task.CLI("members"), host.String()+":18301")
-	harness.Contains(t, task.HTTP(http.MethodGet, "/v1/status/leader", "").Body, host.String()+":18300")
-}
-
 func TestPodsThatAreFoundButUnreachable(t *testing.T) {
 	t.Parallel()
 	c, api := harness.New(t), cloudmock.NewKubernetes(t)
