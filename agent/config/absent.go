@@ -25,7 +25,6 @@ func absentKeys() map[string]absence {
 	refuse("restrict the WAN gossip port with a firewall, and set encrypt", "serf_wan_allowed_cidrs")
 	refuse("Muster has no network segments", "segment")
 	refuse("Muster has no network segments", "segments")
-	refuse("control access with the permissions of the socket's directory", "unix_sockets")
 	refuse("checks do not use the agent's certificate or CA", "enable_agent_tls_for_checks")
 	refuse("set acl.tokens.initial_management, which closes the bootstrap route", "acl.msp_disable_bootstrap")
 	refuse(noEnterprise, "acl.tokens.managed_service_provider")

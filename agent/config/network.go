@@ -14,9 +14,10 @@ type Network struct {
 	RPC Endpoint `key:"bind_addr"`
 
 	// HTTP, HTTPS and DNS are empty when disabled.
-	HTTP  []Listener       `key:"addresses.http"`
-	HTTPS []Listener       `key:"addresses.https"`
-	DNS   []netip.AddrPort `key:"addresses.dns"`
+	HTTP        []Listener       `key:"addresses.http"`
+	HTTPS       []Listener       `key:"addresses.https"`
+	DNS         []netip.AddrPort `key:"addresses.dns"`
+	UnixSockets UnixSockets      `key:"unix_sockets."`
 
 	// AdvertiseAddr and AdvertiseAddrWAN are the node's addresses in the catalog.
 	AdvertiseAddr    netip.Addr `key:"advertise_addr"`

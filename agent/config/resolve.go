@@ -28,6 +28,7 @@ func (l *loader) resolve() error {
 	l.resolveDatacenters()
 	l.resolveDataDir()
 	l.resolveNetwork()
+	l.refuseSocketAccess()
 	l.resolveDomains()
 	l.resolveLimits()
 	l.resolveDefinitions()

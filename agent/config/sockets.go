@@ -1,0 +1,37 @@
+package config
+
+import (
+	"io/fs"
+	"slices"
+	"strconv"
+)
+
+// UnixSockets says who may use the API's Unix sockets. An empty field leaves the system's choice.
+type UnixSockets struct {
+	// User and Group are names or numeric IDs.
+	User  string      `key:"user"`
+	Group string      `key:"group"`
+	Mode  fs.FileMode `key:"mode"`
+}
+
+func socketKeys(s *UnixSockets) map[string]reader {
+	return map[string]reader{
+		"unix_sockets.user":  text(&s.User),
+		"unix_sockets.group": text(&s.Group),
+		"unix_sockets.mode":  set(&s.Mode, parsed(`octal permissions such as "0660", and not zero`, parseMode)),
+	}
+}
+
+func parseMode(s string) (fs.FileMode, bool) {
+	mode, err := strconv.ParseUint(s, 8, 9)
+	return fs.FileMode(mode), s == "" || err == nil && mode != 0
+}
+
+// refuseSocketAccess stops an agent whose sockets would not get the access that was asked for.
+func (l *loader) refuseSocketAccess() {
+	n := &l.config.Network
+	isSocket := func(addr Listener) bool { return addr.Path != "" }
+	if n.UnixSockets != (UnixSockets{}) && slices.ContainsFunc(slices.Concat(n.HTTP, n.HTTPS), isSocket) {
+		l.errorf(l.given["addresses.http"], "unix_sockets is not supported, and is not safe to ignore: control access with the permissions of the socket's directory")
+	}
+}
