@@ -13,7 +13,7 @@ const states = {
   failed: ['bad', 'Gave up joining'],
 };
 const mostListed = 8;
-const describe = state => states[state] ?? ['plain', state];
+const describe = (state, reason) => reason === 'quorum_lost' ? ['bad', 'Quorum lost'] : states[state] ?? ['plain', state];
 const duration = ns => ns < 1e6 ? 'under 1 ms' : ns < 1e9 ? `${Math.round(ns / 1e6)} ms` : `${(ns / 1e9).toFixed(1)} s`;
 const fix = hint => hint && h('p.fix', null, h('b', null, 'Fix '), hint);
 const finding = (tone, f) => note(tone, h('code', null, f.Reason), h('p', null, f.Detail), fix(f.Hint));
@@ -30,12 +30,12 @@ function progress(join) {
 
 function summary(join, self, wan) {
   const leaderless = !wan && join.State === 'joined' && !join.Leader, problem = join.Diagnosis.Reason && join.Diagnosis;
-  const [tone, title] = leaderless ? ['warn', 'Joined, with no leader'] : describe(join.State);
+  const [tone, title] = leaderless ? ['warn', 'Joined, with no leader'] : describe(join.State, join.Diagnosis.Reason);
   const others = [...(join.Findings ?? []).filter(f => f.Reason !== join.Diagnosis.Reason), ...join.Notices ?? []];
   return h('div.summary', null,
     h(`h2.state.${tone}`, {'aria-live': 'polite'}, title),
     progress(join),
-    problem ? finding('warn', problem) : fix(join.Diagnosis.Hint),
+    problem ? finding(tone === 'bad' ? 'bad' : 'warn', problem) : fix(join.Diagnosis.Hint),
     join.Waiting && h('p', null, h('b', null, 'Waiting for '), join.Waiting),
     others.map(f => finding('plain', f)),
     facts([
@@ -44,9 +44,8 @@ function summary(join, self, wan) {
       ['Leader', !wan && (join.Leader || 'none')],
       ['Attempts', String(join.Attempts)],
       ['Next attempt', join.NextAttemptIn >= 0 && (join.NextAttemptIn < 1e9 ? 'now' : `in ${Math.round(join.NextAttemptIn / 1e9)} s`)],
-      ['Version', self?.Config.MusterVersion],
     ]),
-    join.ClusterID && facts([['Cluster ID', h('code', null, join.ClusterID)]]));
+    join.ClusterID && facts([['Cluster ID', h('code', null, join.ClusterID)], ['Version', self?.Config.MusterVersion]]));
 }
 
 function address(a, joined) {
@@ -74,9 +73,9 @@ function source(s, joined) {
 }
 
 function event(e) {
-  const [tone, title] = describe(e.State), time = new Date(e.Time);
+  const [tone, title] = describe(e.State, e.Reason), time = new Date(e.Time);
   const today = time.toDateString() === new Date().toDateString();
-  return h(`li.${e.Reason ? 'warn' : tone}`, {'data-key': e.Time},
+  return h(`li.${e.Reason && tone !== 'bad' ? 'warn' : tone}`, {'data-key': e.Time},
     h('div.line', null, h('span', null, h('b', null, title), ' ', e.Reason && h('code.tag', null, e.Reason)),
       h('time.muted', {datetime: e.Time}, e.Attempts > 0 && `attempt ${e.Attempts} · `, today ? time.toLocaleTimeString('en-GB') : time.toLocaleString('en-GB'))),
     h(e.Detail ? 'p' : 'p.muted', null, e.Detail || `${count(e.ServersAlive, 'server')} alive`), e.Reason && fix(e.Hint));
@@ -98,7 +97,7 @@ export function clusterPage(page) {
     show(timeline, h('h2', null, 'Timeline'),
       h('ol.timeline', {tabindex: 0, 'aria-label': 'Timeline, newest first'}, (join.Timeline ?? []).toReversed().map(event)));
     const name = self && (wan ? `${self.Config.NodeName}.${self.Config.Datacenter}` : self.Config.NodeName);
-    const view = {expected: wan ? 0 : join.ServersExpected, leader: join.Leader, self: name};
+    const view = {expected: wan ? 0 : join.ServersExpected, inReach: wan ? null : join.ServersAlive, leader: join.Leader, self: name};
     // A thousand dots are not worth drawing again every second.
     if (drawn?.members === members && drawn.view === JSON.stringify(view)) return;
     drawn = {members, view: JSON.stringify(view)};
@@ -108,7 +107,7 @@ export function clusterPage(page) {
   }
 
   poll('agent/retry-join', {query, signal, every: 1000}, ({data, error}) => {
-    show(status, error && error.status !== 0 && (error.status === 403 ? failure(error, 'agent:read')
+    show(status, error && error.status !== 0 && (error.status === 403 ? [failure(error, 'agent:read'), h('p.muted', null, "While there is no leader, sign in with the agent's recovery token.")]
       : note('bad', 'The agent could not tell its status', h('p', null, error.message), error.status >= 500 && fix("with ACLs on and no leader, sign in with the agent's recovery token"))));
     if (error?.status === 0) return;
     content.hidden = !data;

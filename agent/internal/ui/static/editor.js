@@ -122,7 +122,7 @@ export function keyPage(page) {
     if (!dirty() && base !== latest) takeLatest();
     label.hidden = base?.text === undefined;
     show(about, !base ? nothing('There is no such key.') : [
-      facts([['Size', count(base.bytes.length, 'byte')], ['Modify index', String(base.ModifyIndex)], ['Flags', base.Flags],
+      facts([['Size', count(base.bytes.length, 'byte')], ['Modify index', String(base.ModifyIndex)], ['Flags', base.Flags !== '0' && base.Flags],
         ['Line endings', base.crlf && 'CRLF'], ['Locked by session', base.Session]]),
       label.hidden && [h('p.muted.binary', null, 'This value is binary, or has characters that a text box would change, so it is not edited here.'), h('pre', null, hexDump(base.bytes))]]);
     const theirs = latest;

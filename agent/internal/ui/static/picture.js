@@ -35,14 +35,18 @@ function clientRings(clients, self) {
   });
 }
 
-export function picture(members, {expected, leader, self}) {
+export function picture(members, {expected, inReach, leader, self}) {
   const servers = members.filter(m => m.Tags.role === 'consul' && standing(m) !== 'left');
   const clients = members.filter(m => m.Tags.role !== 'consul' && standing(m) !== 'left');
   const seats = Array.from({length: Math.min(Math.max(servers.length, expected, 1), mostSeats)}, (_, i) => servers[i]);
   const down = members.filter(m => m.Status === failed);
-  const summary = `${count(servers.filter(m => m.Status === alive).length, 'server')} and ${count(clients.filter(m => m.Status === alive).length, 'client')} alive`;
+  const up = list => list.filter(m => m.Status === alive).length;
+  // Gossip takes some seconds to give up on a member, and raft does not.
+  const doubted = inReach > 0 && inReach < up(servers);
+  const summary = `${count(up(servers), 'server')} and ${count(up(clients), 'client')} alive${doubted ? ` in gossip; ${count(inReach, 'server')} in reach` : ''}`;
+  const viewBox = clients.length > 200 ? '-266 -192 532 384' : '-266 -172 532 364';
   return h('figure.picture', null,
-    svg('svg', {viewBox: '-285 -192 570 384', role: 'img', 'aria-label': summary},
+    svg('svg', {viewBox, class: doubted && 'doubted', role: 'img', 'aria-label': summary},
       svg('ellipse', {class: 'orbit', rx: 226, ry: 152}), svg('g', null, clientRings(clients, self)), svg('g', null, serverRing(seats, leader, self))),
     h('figcaption.muted', null, summary,
       down.length > 0 && h('span.error', null, ` · ${number(down.length)} failed: ${down.slice(0, 5).map(m => m.Name).join(', ')}${down.length > 5 ? '…' : ''}`)));
