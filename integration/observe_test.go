@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -15,7 +16,9 @@ import (
 	"regexp"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -137,7 +140,24 @@ func TestDebugBundleHoldsNoSecret(t *testing.T) {
 		t.Errorf("the command line: %d %s", r.Status, r.Body)
 	}
 
-	files, problems := observeBundle(t, n)
+	// Keep the agent logging about requests and settings that hold secrets.
+	var busy sync.WaitGroup
+	ctx, stop := context.WithCancel(t.Context())
+	defer busy.Wait()
+	defer stop()
+	busy.Go(func() {
+		for tick := time.Tick(200 * time.Millisecond); ctx.Err() == nil; <-tick {
+			_, _ = n.TryHTTP("GET", "/v1/kv/password?token=ca9a4100-query", "")
+			_, _ = n.TryHTTP("PUT", "/v1/agent/reload", "")
+		}
+	})
+	var files, problems map[string]string
+	harness.Eventually(t, "a bundle with log lines", func() error {
+		if files, problems = observeBundle(t, n); !strings.Contains(files["agent.log"], "request failed") {
+			return fmt.Errorf("the log is %q, and the problems are %q", files["agent.log"], problems)
+		}
+		return nil
+	})
 	samples := 0
 	for name, text := range files {
 		for _, secret := range []string{canary, gossipKey, "canary-gossip"} {
@@ -153,7 +173,7 @@ func TestDebugBundleHoldsNoSecret(t *testing.T) {
 		t.Errorf("got %d samples of the metrics; problems: %q", samples, problems)
 	}
 	for name, want := range map[string]string{
-		"agent.json": `"NodeName": "s1"`, "members.json": n.IP.String(), "join.json": "provider=aws", "join-end.json": "Timeline",
+		"agent.json": `"NodeName": "s1"`, "members.json": n.IP.String(), "join.json": "provider=aws", "join-end.json": "Timeline", "doctor.json": "Problems",
 		"raft.json": n.Addr(8300), "pprof/cpu.prof": "nanoseconds", "pprof/heap.prof": "inuse_space", "pprof/goroutines.txt": "raft",
 	} {
 		if !strings.Contains(files[name], want) {

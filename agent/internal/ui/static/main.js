@@ -89,7 +89,7 @@ async function signIn(event) {
   } catch (error) {
     if (error.unknownToken) return say('The cluster does not know this token. Paste its SecretID, not its AccessorID.');
     // A plain refusal means a real token that may not read this agent.
-    if (error.status !== 403) return say(`The token could not be checked. ${error.message}`);
+    if (error.status !== 403 || /cannot be checked/.test(error.message)) return say(error.message);
   }
   if (!$('login').open) return;
   $('login').close();
