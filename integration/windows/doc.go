@@ -1,0 +1,2 @@
+// Package windows runs the Windows build under Wine, beside Linux agents. Its tests need the tag outside.
+package windows
