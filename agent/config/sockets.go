@@ -11,8 +11,14 @@ type UnixSockets struct {
 	// User and Group are names or numeric IDs.
 	User  string      `key:"user"`
 	Group string      `key:"group"`
-	Mode  fs.FileMode `key:"mode"`
+	Mode  Permissions `key:"mode"`
 }
+
+// Permissions are a file's permission bits.
+type Permissions fs.FileMode
+
+// String returns them in octal, as the config gives them.
+func (p Permissions) String() string { return strconv.FormatUint(uint64(p), 8) }
 
 func socketKeys(s *UnixSockets) map[string]reader {
 	return map[string]reader{
@@ -22,9 +28,9 @@ func socketKeys(s *UnixSockets) map[string]reader {
 	}
 }
 
-func parseMode(s string) (fs.FileMode, bool) {
+func parseMode(s string) (Permissions, bool) {
 	mode, err := strconv.ParseUint(s, 8, 9)
-	return fs.FileMode(mode), s == "" || err == nil && mode != 0
+	return Permissions(mode), s == "" || err == nil && mode != 0
 }
 
 // refuseSocketAccess stops an agent whose sockets would not get the access that was asked for.
