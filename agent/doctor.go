@@ -86,7 +86,7 @@ func (a *Agent) checkConfigFiles() []checklist.Check {
 	if err != nil {
 		return checks
 	}
-	if keys := config.NeedsRestart(a.opts.Config, next); len(keys) > 0 {
+	if keys := a.needsRestart(next); len(keys) > 0 {
 		checks = append(checks, checklist.Check{
 			Name: "config", Status: checklist.Warning, Detail: "changed since the start, and not in force: " + strings.Join(keys, ", "), Fix: "restart the agent",
 		})
