@@ -42,15 +42,27 @@ func (a *Agent) startNode(context.Context) error {
 		return err
 	}
 	a.onClose(a.node.Close)
-	a.rpc = &limitedCaller{next: a.node, limiter: rate.NewLimiter(rate.Inf, 0)}
-	a.rpc.setRate(a.config)
 	if c := a.config; c.AutoEncrypt.TLS && !c.Server {
 		a.autocert = autocert.New(autocert.Options{
 			RPC: a.node, TLS: a.tls, Dir: a.dir, Node: c.Node.Name, DNSNames: c.AutoEncrypt.DNSSAN, IPs: c.AutoEncrypt.IPSAN,
 			Token: a.tokens.Agent, TokenChanged: a.tokens.Changed, OnCertificate: a.certificateChanged, Logger: a.log.Named("auto_encrypt"),
+			Hold: c.Query.RPCHoldTimeout,
 		})
+		a.node = certifiedNode{a.node, a.autocert}
 	}
+	a.rpc = &limitedCaller{next: a.node, limiter: rate.NewLimiter(rate.Inf, 0)}
+	a.rpc.setRate(a.config)
 	return nil
+}
+
+// certifiedNode is a client whose calls wait for auto_encrypt.
+type certifiedNode struct {
+	node
+	calls rpc.Caller
+}
+
+func (n certifiedNode) Call(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+	return n.calls.Call(ctx, req)
 }
 
 func (a *Agent) certificateChanged() {

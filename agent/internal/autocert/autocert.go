@@ -26,6 +26,7 @@ import (
 
 	"example.com/muster/internal/calls"
 	"example.com/muster/internal/datadir"
+	"example.com/muster/internal/notify"
 	"example.com/muster/internal/pki"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/tlsconf"
@@ -56,7 +57,9 @@ type Options struct {
 	TokenChanged func() <-chan struct{}
 	// OnCertificate is called by Run after it has installed a certificate.
 	OnCertificate func()
-	Logger        hclog.Logger
+	// Hold is how long Call waits for a certificate.
+	Hold   time.Duration
+	Logger hclog.Logger
 }
 
 // saved is the content of stateFile.
@@ -72,6 +75,8 @@ type Manager struct {
 	opts Options
 	// renewAt belongs to Run once New has returned.
 	renewAt time.Time
+	// installed fires once calls go out with a new certificate.
+	installed notify.Signal
 
 	mu       sync.Mutex
 	notAfter time.Time
@@ -110,6 +115,22 @@ func (m *Manager) Err() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.err
+}
+
+// Call passes req on. If a server turns it away for want of a certificate, which means that it had
+// no effect, Call waits for one and sends it again.
+func (m *Manager) Call(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+	for giveUp := time.Now().Add(m.opts.Hold); ; {
+		installed := m.installed.C()
+		resp, err := m.opts.RPC.Call(ctx, req)
+		if !rpc.Is(err, rpc.Denied) || err.Error() != "Permission denied: "+tlsconf.ErrNoCertificate.Error() {
+			return resp, err
+		}
+		if !wait(ctx, time.Until(giveUp), installed) {
+			// Not Denied: the caller's token is not at fault.
+			return nil, rpc.Errorf(rpc.Unreachable, "this agent has no certificate from auto_encrypt yet; 'agent info' says why under retry_join_lan")
+		}
+	}
 }
 
 // Run renews the certificate until ctx ends.
@@ -189,6 +210,7 @@ func (m *Manager) obtain(ctx context.Context) error {
 		return fmt.Errorf("auto_encrypt: the new certificate is unusable: %w", err)
 	}
 	m.opts.OnCertificate()
+	m.installed.Fire()
 	m.opts.Logger.Info("obtained a certificate through auto_encrypt", "renew_at", m.renewAt.Format(time.RFC3339))
 	data, err := json.Marshal(s)
 	if err := errors.Join(err, m.opts.Dir.WriteFile(stateFile, data), m.opts.Dir.WriteFile(CAFile, []byte(got.CA))); err != nil {
