@@ -37,7 +37,11 @@ func (s *Server) keyring(ctx context.Context, c *dispatch.Context, q calls.Keyri
 		for _, dc := range s.datacenters()[1:] {
 			jobs = append(jobs, func() ([]model.Keyring, error) {
 				rings, _, err := calls.Keyring.Call(ctx, s, rpc.Options{Datacenter: dc, Token: c.Options.Token}, remote)
-				return rings, err
+				if err != nil {
+					// The code is dropped, or a client would take this server for the one that failed.
+					return nil, errors.New(dc + ": " + err.Error())
+				}
+				return rings, nil
 			})
 		}
 	}
@@ -47,7 +51,15 @@ func (s *Server) keyring(ctx context.Context, c *dispatch.Context, q calls.Keyri
 		wg.Go(func() { rings[i], errs[i] = job() })
 	}
 	wg.Wait()
-	return slices.Concat(rings...), errors.Join(errs...)
+	err := errors.Join(errs...)
+	switch {
+	case err == nil || !slices.Contains(errs, nil):
+	case q.Op == calls.KeyringList && !q.LocalOnly:
+		err = fmt.Errorf("%w; -local-only lists this datacenter alone", err)
+	case q.Op != calls.KeyringList:
+		err = fmt.Errorf("%w; the change was made in the other pools, so repeat it until it succeeds before the next step", err)
+	}
+	return slices.Concat(rings...), err
 }
 
 func (s *Server) poolKeyring(pool *gossip.Pool, q calls.KeyringRequest) ([]model.Keyring, error) {
