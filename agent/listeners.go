@@ -62,6 +62,10 @@ func (a *Agent) startHTTP(api http.Handler) error {
 			if err != nil {
 				return fmt.Errorf("cannot open the API port: %w; stop what holds it, or change client_addr or ports.%s", err, key)
 			}
+			if err := restrictSocket(addr.Path, c.Network.UnixSockets); err != nil {
+				_ = l.Close()
+				return fmt.Errorf("cannot apply unix_sockets to %s: %w", addr.Path, err)
+			}
 			serving.run(func(context.Context) error { return srv.Serve(a.guard.Listener(l, secure)) })
 		}
 		return nil

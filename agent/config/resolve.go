@@ -28,7 +28,6 @@ func (l *loader) resolve() error {
 	l.resolveDatacenters()
 	l.resolveDataDir()
 	l.resolveNetwork()
-	l.refuseSocketAccess()
 	l.resolveDomains()
 	l.resolveLimits()
 	l.resolveDefinitions()

@@ -2,7 +2,6 @@ package config
 
 import (
 	"io/fs"
-	"slices"
 	"strconv"
 )
 
@@ -31,13 +30,4 @@ func socketKeys(s *UnixSockets) map[string]reader {
 func parseMode(s string) (Permissions, bool) {
 	mode, err := strconv.ParseUint(s, 8, 9)
 	return Permissions(mode), s == "" || err == nil && mode != 0
-}
-
-// refuseSocketAccess stops an agent whose sockets would not get the access that was asked for.
-func (l *loader) refuseSocketAccess() {
-	n := &l.config.Network
-	isSocket := func(addr Listener) bool { return addr.Path != "" }
-	if n.UnixSockets != (UnixSockets{}) && slices.ContainsFunc(slices.Concat(n.HTTP, n.HTTPS), isSocket) {
-		l.errorf(l.given["addresses.http"], "unix_sockets is not supported, and is not safe to ignore: control access with the permissions of the socket's directory")
-	}
 }
