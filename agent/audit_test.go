@@ -72,14 +72,14 @@ type routeSample struct {
 }
 
 type audit struct {
-	*testing.T
+	testing.TB
 	agent *Agent
 	base  string
 	// The IDs of seeded objects.
 	session, query, token, policy, role string
 }
 
-func startAudit(t *testing.T) *audit {
+func startAudit(t testing.TB) *audit {
 	ip := harness.New(t).NextIP()
 	cfg, _, err := config.Load(config.Flags{HCL: []string{fmt.Sprintf(`
 		node_name = "canary-agent"
@@ -103,7 +103,7 @@ func startAudit(t *testing.T) *audit {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = agent.Close() })
-	a := &audit{T: t, agent: agent, base: "http://" + netip.AddrPortFrom(ip, 8500).String()}
+	a := &audit{TB: t, agent: agent, base: "http://" + netip.AddrPortFrom(ip, 8500).String()}
 	a.await("/v1/catalog/nodes", "canary-agent")
 	a.seed("PUT", "/v1/kv/bird/canary", "canary")
 	a.seed("PUT", "/v1/catalog/register", `{"Node":"bird","Address":"192.0.2.1","NodeMeta":{"m":"canary"},
@@ -455,6 +455,28 @@ func TestNoRouteOrCallServesAnAnonymousCaller(t *testing.T) {
 	if after := a.holdings(); after != before {
 		t.Errorf("an anonymous caller changed\n%s\ninto\n%s", before, after)
 	}
+}
+
+// FuzzAnonymousCalls bends the samples' bodies, which also puts every request type's decoder to work.
+func FuzzAnonymousCalls(f *testing.F) {
+	a := startAudit(f)
+	writes := map[string]bool{}
+	for _, m := range a.agent.server.Methods() {
+		writes[m.Name] = m.Kind == dispatch.KindWrite
+	}
+	for _, s := range a.callSamples() {
+		f.Add(s.method, s.body)
+	}
+	f.Fuzz(func(t *testing.T, method string, body []byte) {
+		req := &rpc.Request{Method: method, Write: writes[method], Body: body, From: rpc.Origin{Addr: netip.IPv6Loopback()}}
+		resp, err := a.agent.server.Call(t.Context(), req)
+		if err == nil && !bytes.Contains(body, []byte("canary")) && leaks(string(resp.Body)) {
+			t.Errorf("%s gives %q", method, resp.Body)
+		}
+		if stored, _, err := calls.KVKeys.Call(t.Context(), a.agent.server, rpc.Options{Token: auditRoot}, calls.KVKeysRequest{}); err != nil || len(stored) != 1 {
+			t.Errorf("after %s the keys are %q, %v", method, stored, err)
+		}
+	})
 }
 
 func TestTheAPIAndDNSDefaultToLoopback(t *testing.T) {
