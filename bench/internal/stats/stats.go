@@ -40,7 +40,7 @@ func Percentile[T cmp.Ordered](sorted []T, p float64) (value T) {
 	if len(sorted) == 0 {
 		return value
 	}
-	rank := int(math.Ceil(p * float64(len(sorted)) / 100))
+	rank := int(math.Ceil(p*float64(len(sorted))/100 - 1e-9)) // 99.9 is not exact in binary
 	return sorted[min(max(rank, 1), len(sorted))-1]
 }
 
