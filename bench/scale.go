@@ -97,6 +97,7 @@ func (b *bench) scale(ctx context.Context) error {
 	for _, d := range sets {
 		b.progress("storing %s %s", whole(d.count), d.kind)
 		if err := b.grow(ctx, p, d, &sizes, &latencies); err != nil {
+			b.progress("failed: %v", err)
 			failures = errors.Join(failures, fmt.Errorf("%s %s: %w", whole(d.count), d.kind, err))
 		}
 	}
