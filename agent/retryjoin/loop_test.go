@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -36,7 +37,7 @@ type rig struct {
 	// calls holds the times of dials, by IP address, and of look-ups, by the source's name.
 	calls             map[string][]time.Time
 	dialling, busiest int
-	discovered        int
+	discovered        atomic.Int32
 	log               bytes.Buffer
 }
 
@@ -49,7 +50,7 @@ func inRig(t *testing.T, test func(*testing.T, *rig)) {
 func (r *rig) start(interval time.Duration, most int, sources ...*Source) {
 	r.loop = NewLoop(LoopOptions{
 		Pool: r, Sources: sources, Setting: "retry_join", Port: 8301, Interval: interval, Max: most,
-		Discovered: func() { r.with(func() { r.discovered++ }) }, Logger: hclog.New(&hclog.LoggerOptions{Output: &r.log, Mutex: &r.mu}),
+		Discovered: func() { r.discovered.Add(1) }, Logger: hclog.New(&hclog.LoggerOptions{Output: &r.log, Mutex: &r.mu}),
 	})
 	go func() { r.ended <- r.loop.Run(r.t.Context()) }()
 	synctest.Wait()
@@ -194,12 +195,12 @@ func TestLoopIsHeldUpByNoSource(t *testing.T) {
 			return Result{}, nil
 		})
 		r.start(time.Second, 0, hung, r.source("panics", func(context.Context) (Result, error) { panic("oops") }), r.source("good", giving("127.0.0.2")))
-		if len(r.take("127.0.0.2")) == 0 || r.discovered != 0 {
-			t.Errorf("at the start, the good address was not dialled, or discovery ended (%d)", r.discovered)
+		if len(r.take("127.0.0.2")) == 0 || r.discovered.Load() != 0 {
+			t.Errorf("at the start, the good address was not dialled, or discovery ended (%d)", r.discovered.Load())
 		}
 		r.pass(time.Minute)
-		if hangs, panics := len(r.take("hung")), len(r.take("panics")); hangs != 1 || panics < 50 || r.discovered != 1 {
-			t.Errorf("%d calls hung, %d panicked, and discovery ended %d times", hangs, panics, r.discovered)
+		if hangs, panics := len(r.take("hung")), len(r.take("panics")); hangs != 1 || panics < 50 || r.discovered.Load() != 1 {
+			t.Errorf("%d calls hung, %d panicked, and discovery ended %d times", hangs, panics, r.discovered.Load())
 		}
 		r.want(StateSearching, ReasonRefused)
 	})
