@@ -111,7 +111,7 @@ func (p *Pool) meet(peer card, sought bool) (moved bool, refusal *fault.Fault) {
 	}
 	if moved = follow && p.cluster != ""; moved && ClusterID(p.cluster) != ClusterID(peer.Fence) {
 		p.log.Warn("FOLLOWING A NEW CLUSTER: no server of the old one is left, and retry_join found another; set cluster_id to forbid this",
-			"old", ClusterID(p.cluster), "new", ClusterID(peer.Fence), "via", peer.Member.String())
+			"old", ClusterID(p.cluster), "new", ClusterID(peer.Fence), "via", peer.String())
 	}
 	if follow {
 		p.bind(peer.Fence)
