@@ -96,7 +96,7 @@ func (s *State) apply(ch *change) {
 		s.serviceChanged(id)
 	}
 	s.refreshAliases()
-	signal(s.changed)
+	s.markChanged()
 }
 
 // serviceChanged updates what depends on a service's entry. The caller holds mu.

@@ -151,7 +151,7 @@ func (y *syncer) removals(tokens Tokens) (writes []write) {
 	// An agent token that cannot read a service hides it from a full sync, so
 	// what was removed here is deregistered even if it seems to be gone.
 	for k := range s.removed {
-		if y.services[k.serviceID] == nil && y.checks[k.checkID] == nil {
+		if !y.sees(k) {
 			if y.sent[k] {
 				remove(k)
 			} else {

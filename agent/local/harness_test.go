@@ -31,6 +31,8 @@ type fakeCatalog struct {
 	// fail decides the error for a call; lose applies writes but reports an outage.
 	fail func(token string) error
 	lose bool
+	// refuseRemoval, if set, is told of each removal, which then fails.
+	refuseRemoval func(token string)
 }
 
 var errOutage = errors.New("no leader")
@@ -87,6 +89,10 @@ func (f *fakeCatalog) Deregister(_ context.Context, token string, req *model.Der
 	defer f.mu.Unlock()
 	if err := f.begin(token); err != nil {
 		return err
+	}
+	if f.refuseRemoval != nil {
+		f.refuseRemoval(token)
+		return ErrRefused
 	}
 	if req.ServiceID == "" && req.CheckID == "" {
 		panic("the agent deregistered its own node")

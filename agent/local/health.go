@@ -80,7 +80,7 @@ func (s *State) setState(c *check, state checks.Result) bool {
 	if previous != state.Status {
 		s.armReaper(c)
 	}
-	signal(s.changed)
+	s.markChanged()
 	return true
 }
 

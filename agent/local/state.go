@@ -98,6 +98,7 @@ type State struct {
 	servicesChanged chan struct{}
 	running         context.Context // nil outside Run
 	workers         sync.WaitGroup
+	progress        progress
 
 	changed chan struct{}
 	resync  chan struct{}

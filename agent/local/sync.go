@@ -92,12 +92,14 @@ func (y *syncer) run(ctx context.Context) {
 		full := !time.Now().Before(nextFull)
 		refusedBefore := len(y.refused)
 		var err error
+		y.state.beginPass()
 		if full {
 			err = y.read(ctx)
 		}
 		if err == nil {
 			nextOutput, err = y.push(ctx)
 		}
+		y.state.endPass(err)
 		if ctx.Err() != nil {
 			return
 		}
@@ -194,6 +196,11 @@ func (y *syncer) push(ctx context.Context) (time.Time, error) {
 			y.wrote(w)
 			delete(y.refused, w.key)
 			delete(y.complaints, w.key)
+		case errors.Is(err, ErrRefused) && w.register == nil && !y.sees(w.key):
+			// The servers also refuse to remove what is already gone. If the entry is
+			// only hidden, a full sync finds it once the agent's token can read it.
+			y.state.log.Debug("a removal was refused, and the catalog does not show the entry", "error", err)
+			y.wrote(w)
 		case errors.Is(err, ErrRefused):
 			y.refused[w.key] = w
 			y.complain(w.key, err)
@@ -202,6 +209,10 @@ func (y *syncer) push(ctx context.Context) (time.Time, error) {
 		}
 	}
 	return nextOutput, nil
+}
+
+func (y *syncer) sees(k key) bool {
+	return y.services[k.serviceID] != nil || y.checks[k.checkID] != nil
 }
 
 func (y *syncer) send(ctx context.Context, w write) error {

@@ -104,6 +104,55 @@ func TestTokens(t *testing.T) {
 	})
 }
 
+func TestRefusedRemovalOfWhatIsGoneIsGivenUp(t *testing.T) {
+	withNode(t, Config{}, func(t *testing.T, n *node) {
+		n.addService(`{"name":"web","token":"own"}`)
+		n.wantWrites("+web by own")
+		tries := 0
+		n.remote(func(f *fakeCatalog) {
+			clear(f.services)
+			f.refuseRemoval = func(token string) {
+				if token == "own" {
+					tries++
+				}
+			}
+		})
+		n.must(n.RemoveService("web", anyone))
+		n.pass(time.Hour)
+		if tries != 2 {
+			t.Errorf("%d tries, want one, and one more after reading the catalog", tries)
+		}
+	})
+}
+
+func TestAwaitSync(t *testing.T) {
+	withNode(t, Config{}, func(t *testing.T, n *node) {
+		await := func(want time.Duration) {
+			t.Helper()
+			began := time.Now()
+			if n.AwaitSync(t.Context()); time.Since(began) != want {
+				t.Errorf("waited %v, want %v", time.Since(began), want)
+			}
+		}
+		delay := func(d time.Duration, err error) {
+			n.remote(func(f *fakeCatalog) { f.fail = func(string) error { time.Sleep(d); return err } })
+		}
+		await(0)
+		delay(time.Second, nil)
+		n.addService(`{"name":"a"}`)
+		await(time.Second)
+		n.wantWrites("+a")
+
+		delay(3*time.Second, errOutage)
+		n.addService(`{"name":"b"}`)
+		await(syncPatience)
+		await(time.Second)
+		n.addService(`{"name":"c"}`)
+		await(0)
+		delay(0, nil)
+	})
+}
+
 func TestOutputIsHeldBack(t *testing.T) {
 	withNode(t, Config{Services: services(web), CheckUpdateInterval: 5 * time.Minute}, func(t *testing.T, n *node) {
 		output := func(want string) {
