@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"example.com/muster/agent/httpapi"
+	"example.com/muster/agent/internal/absentapi"
 	"example.com/muster/internal/calls"
 	"example.com/muster/internal/model"
 )
@@ -24,7 +25,7 @@ type Options struct {
 
 // Routes returns the routes.
 func Routes(o Options) []httpapi.Route {
-	return slices.Concat(o.catalogRoutes(), o.healthRoutes(), o.coordinateRoutes(), o.queryRoutes(), meshRoutes())
+	return slices.Concat(o.catalogRoutes(), o.healthRoutes(), o.coordinateRoutes(), o.queryRoutes(), absentapi.Routes())
 }
 
 func (o Options) route(method, path string, handle func(*httpapi.Call) error) httpapi.Route {
@@ -57,18 +58,6 @@ func refuseTenancy(c *httpapi.Call) error {
 		}
 	}
 	return nil
-}
-
-func meshRoutes() (routes []httpapi.Route) {
-	for _, path := range []string{"/v1/catalog/connect/*", "/v1/catalog/gateway-services/*", "/v1/health/connect/*", "/v1/health/ingress/*"} {
-		routes = append(routes, httpapi.Route{
-			Method: http.MethodGet, Path: path, Access: httpapi.Open("it only says that the route is absent"),
-			Handle: func(*httpapi.Call) error {
-				return httpapi.Errorf(http.StatusNotImplemented, "Muster has no service mesh; use /v1/health/service to find a service's instances")
-			},
-		})
-	}
-	return routes
 }
 
 func (o Options) selection(c *httpapi.Call) calls.Selection {

@@ -1,7 +1,6 @@
 package serviceapi
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -13,12 +12,8 @@ import (
 	"example.com/muster/internal/model"
 )
 
-const (
-	defaultWait = 5 * time.Minute
-	maxWait     = 10 * time.Minute
-	// recheckToken is how often a waiting request looks whether its token was revoked.
-	recheckToken = 500 * time.Millisecond
-)
+// recheckToken is how often a waiting request looks whether its token was revoked.
+const recheckToken = 500 * time.Millisecond
 
 // agentService is a service as the agent's routes give it.
 type agentService struct {
@@ -96,7 +91,7 @@ func (a api) service(c *httpapi.Call, who caller) error {
 	if err != nil {
 		return err
 	}
-	deadline := time.Now().Add(min(cmp.Or(wait, defaultWait), maxWait))
+	deadline := time.Now().Add(c.BoundWait(wait))
 	for {
 		svc, changed := a.state.Service(c.Rest)
 		if svc == nil {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"example.com/muster/agent/httpapi"
+	"example.com/muster/agent/internal/hostapi"
 	"example.com/muster/agent/local"
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/model"
@@ -23,10 +24,16 @@ func Routes(state *local.State) []httpapi.Route {
 			if err != nil {
 				return err
 			}
-			return withStatus(handle(c, caller{authz, state.NodeName()}))
+			err = handle(c, caller{authz, state.NodeName()})
+			if err == nil && method == http.MethodPut {
+				// Clients register a check and at once bind a session to it, or look the service up.
+				state.AwaitSync(c.Context())
+			}
+			return withStatus(err)
 		}}
 	}
 	return []httpapi.Route{
+		hostapi.Route(),
 		route(http.MethodGet, "services", a.services),
 		route(http.MethodGet, "service/*", a.service),
 		route(http.MethodGet, "checks", a.checks),
