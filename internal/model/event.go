@@ -10,7 +10,7 @@ import (
 type UserEvent struct {
 	ID      string
 	Name    string
-	Payload []byte
+	Payload []byte `bexpr:"-"`
 	// The filters are regular expressions. An agent keeps the event only if it matches all that are set.
 	NodeFilter    string
 	ServiceFilter string

@@ -107,6 +107,19 @@ func TestFilters(t *testing.T) {
 	})
 }
 
+func TestListFilter(t *testing.T) {
+	withAgent(t, func(t agentTest) {
+		t.fire("deploy", "a")
+		t.fire("restart", "b")
+		if got, _ := t.list("filter=Name+!%3D+deploy"); !slices.Equal(got, []string{"b"}) {
+			t.Errorf("got %q", got)
+		}
+		if w := t.do(http.MethodGet, "list?filter=Odd+is+empty", ""); w.Code != http.StatusBadRequest {
+			t.Errorf("a bad filter got %d %s", w.Code, w.Body)
+		}
+	})
+}
+
 func TestRingKeepsTheNewest(t *testing.T) {
 	withAgent(t, func(t agentTest) {
 		for i := range 300 {

@@ -9,6 +9,7 @@ import (
 	"example.com/muster/agent/httpapi"
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/calls"
+	"example.com/muster/internal/filter"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 )
@@ -74,14 +75,14 @@ type listing struct {
 	filtered bool
 }
 
-func listingOf(ring []entry, name string, a acl.Authorizer) listing {
+func listingOf(ring []entry, name string, match *filter.Filter[*model.UserEvent], a acl.Authorizer) listing {
 	out := listing{events: []*model.UserEvent{}, index: 1}
 	for _, e := range ring {
 		switch {
 		case name != "" && e.event.Name != name:
 		case !a.Allows(acl.Read(acl.Event, e.event.Name)):
 			out.filtered = true
-		default:
+		case match.Match(e.event):
 			out.events, out.index = append(out.events, e.event), e.id.index()
 		}
 	}
@@ -94,6 +95,10 @@ func (l *Log) list(c *httpapi.Call) error {
 	if err != nil {
 		return err
 	}
+	match, err := filter.Compile[*model.UserEvent](c.Query.Get("filter"))
+	if err != nil {
+		return err
+	}
 	timeout := time.NewTimer(c.BoundWait(o.MaxWait))
 	defer timeout.Stop()
 	for timedOut := false; ; {
@@ -102,7 +107,7 @@ func (l *Log) list(c *httpapi.Call) error {
 			return err
 		}
 		ring, changed := l.snapshot()
-		seen := listingOf(ring, c.Query.Get("name"), a)
+		seen := listingOf(ring, c.Query.Get("name"), match, a)
 		if timedOut || o.MinIndex == 0 || seen.index != o.MinIndex {
 			c.Writer.Header().Set("X-Consul-Index", strconv.FormatUint(seen.index, 10))
 			if seen.filtered && c.Token != "" {
