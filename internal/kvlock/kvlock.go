@@ -78,7 +78,7 @@ func Acquire(ctx context.Context, api *apiclient.Client, o Options) (*Held, erro
 	}
 	h := &Held{client: client{api: api, session: created.ID}}
 	h.lost, h.lose = context.WithCancelCause(context.WithoutCancel(ctx))
-	h.keepers.Go(func() { h.lose(h.renew(began)) })
+	h.keepers.Go(func() { h.lose(keepSession(h.lost, began, h.renew)) })
 	folder := strings.TrimPrefix(strings.Trim(o.Prefix, "/")+"/", "/")
 	if h.protocol = (&mutex{h.client, folder + lockName}); o.Limit > 1 {
 		h.protocol = &semaphore{client: h.client, folder: folder, limit: o.Limit}
@@ -126,13 +126,13 @@ func blocking(index uint64, wait time.Duration) url.Values {
 	return url.Values{"index": {strconv.FormatUint(index, 10)}, "wait": {fmt.Sprintf("%dms", wait.Milliseconds()+1)}}
 }
 
-// renew keeps the session, and returns why it could not. It gives up one TTL after the last renewal
+// keepSession renews until lost ends, or returns why it could not. It gives up one TTL after the last renewal
 // was sent, which is before the servers can give the lock to another.
-func (h *Held) renew(renewed time.Time) error {
-	for wait := sessionTTL / 3; sleep(h.lost, wait); {
+func keepSession(lost context.Context, renewed time.Time, renew func(context.Context) error) error {
+	for wait := sessionTTL / 3; sleep(lost, wait); {
 		began := time.Now()
-		ctx, cancel := context.WithDeadline(h.lost, renewed.Add(sessionTTL))
-		err := h.api.Exec(ctx, apiclient.Request{Method: http.MethodPut, Path: "/v1/session/renew/" + h.session})
+		ctx, cancel := context.WithDeadline(lost, renewed.Add(sessionTTL))
+		err := renew(ctx)
 		cancel()
 		switch {
 		case err == nil:
@@ -192,6 +192,10 @@ func sleep(ctx context.Context, d time.Duration) bool {
 type client struct {
 	api     *apiclient.Client
 	session string
+}
+
+func (c client) renew(ctx context.Context) error {
+	return c.api.Exec(ctx, apiclient.Request{Method: http.MethodPut, Path: "/v1/session/renew/" + c.session})
 }
 
 func (c client) get(ctx context.Context, key string, query url.Values) ([]model.KVEntry, uint64, error) {
