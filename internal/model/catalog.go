@@ -187,9 +187,9 @@ func (r *RegisterRequest) AsNode() *Node {
 	return &Node{ID: r.ID, Node: r.Node, Address: r.Address, Datacenter: r.Datacenter, TaggedAddresses: r.TaggedAddresses, Meta: r.NodeMeta}
 }
 
-// AllChecks returns Check and Checks as one list with no nil in it.
+// AllChecks returns Checks and Check as one list with no nil in it. As in Consul, Check is last, and so wins a clash of IDs.
 func (r *RegisterRequest) AllChecks() []*HealthCheck {
-	all := append([]*HealthCheck{r.Check}, r.Checks...)
+	all := slices.Concat(r.Checks, []*HealthCheck{r.Check})
 	return slices.DeleteFunc(all, func(c *HealthCheck) bool { return c == nil })
 }
 

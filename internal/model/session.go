@@ -1,6 +1,9 @@
 package model
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // What happens to the keys that a session holds when it ends.
 const (
@@ -29,6 +32,8 @@ type Session struct {
 	TTL           string
 	NodeChecks    []string
 	ServiceChecks []SessionServiceCheck
+	// Checks holds more IDs, from clients older than the two lists above.
+	Checks []string `json:",omitempty"`
 	RaftIndex
 }
 
@@ -41,9 +46,10 @@ type SessionServiceCheck struct {
 
 // CheckIDs lists every check that the session depends on.
 func (s *Session) CheckIDs() []string {
-	ids := append([]string(nil), s.NodeChecks...)
+	ids := slices.Concat(s.NodeChecks, s.Checks)
 	for _, c := range s.ServiceChecks {
 		ids = append(ids, c.ID)
 	}
-	return ids
+	slices.Sort(ids)
+	return slices.Compact(ids)
 }

@@ -69,11 +69,22 @@ func (o CoordinateOptions) datacenters(_ context.Context, c *dispatch.Context, _
 		return out, nil
 	}
 	for _, dc := range o.WAN() {
-		if dc.Coordinates = visibleCoordinates(c, slices.Clone(dc.Coordinates)); len(dc.Coordinates) > 0 {
+		if dc.Coordinates = visibleCoordinates(c, withNodeNames(dc)); len(dc.Coordinates) > 0 {
 			out = append(out, dc)
 		}
 	}
 	return out, nil
+}
+
+// withNodeNames drops the datacenter that the WAN pool adds to each name. Clients and ACL rules know the bare one.
+func withNodeNames(dc model.DatacenterCoordinates) []*model.NodeCoordinate {
+	out := make([]*model.NodeCoordinate, len(dc.Coordinates))
+	for i, n := range dc.Coordinates {
+		bare := *n
+		bare.Node = strings.TrimSuffix(n.Node, "."+dc.Datacenter)
+		out[i] = &bare
+	}
+	return out
 }
 
 func visibleCoordinates(c *dispatch.Context, all []*model.NodeCoordinate) []*model.NodeCoordinate {

@@ -99,6 +99,10 @@ func setNode(tx *db.Tx, n model.Node) (*model.Node, error) {
 	default:
 		n.RaftIndex = stamp(tx, 0)
 	}
+	if n.Meta == nil {
+		// In Consul an agent's node always has a Meta object, and scripts index it unchecked.
+		n.Meta = map[string]string{}
+	}
 	nodeTable.Put(tx, &n)
 	allNodes.touch(tx)
 	touchName(tx, name, nodeServices)

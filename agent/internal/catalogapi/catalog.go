@@ -86,7 +86,8 @@ func asServiceList(r *model.NodeServices) (httpapi.Reply, error) {
 	}
 	if r != nil {
 		list.Node = r.Node
-		list.Services = slices.SortedFunc(maps.Values(r.Services), func(a, b *model.NodeService) int { return cmp.Compare(a.ID, b.ID) })
+		list.Services = slices.AppendSeq([]*model.NodeService{}, maps.Values(r.Services))
+		slices.SortFunc(list.Services, func(a, b *model.NodeService) int { return cmp.Compare(a.ID, b.ID) })
 	}
 	return httpapi.JSON(list)
 }

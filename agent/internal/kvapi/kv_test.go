@@ -61,6 +61,7 @@ func TestSessions(t *testing.T) {
 		`{"Checks":null,"LockDelay":5}`:                         `"LockDelay":5000000000,…"NodeChecks":[]`,
 		`{"LockDelay":5000,"TTL":"0s"}`:                         `"LockDelay":5000,`,
 		`{"NodeChecks":["serfHealth"],"Checks":["serfHealth"]}`: `"NodeChecks":["serfHealth"]`,
+		`{"Checks":["serfHealth"]}`:                             `"NodeChecks":["serfHealth"],"ServiceChecks":null,"Checks":["serfHealth"]`,
 		`{"ServiceChecks":[{"ID":"serfHealth"}]}`:               `"ServiceChecks":[{"ID":"serfHealth","Namespace":""}]`,
 	} {
 		id := r.session(body)

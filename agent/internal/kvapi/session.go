@@ -13,12 +13,11 @@ import (
 
 // sessionRequest is the body of a session's creation.
 type sessionRequest struct {
-	Name      string
-	Node      string
-	Behavior  string
-	TTL       string
-	LockDelay *lockDelay
-	// Checks is the older name of NodeChecks.
+	Name          string
+	Node          string
+	Behavior      string
+	TTL           string
+	LockDelay     *lockDelay
 	Checks        checkList
 	NodeChecks    checkList
 	ServiceChecks []model.SessionServiceCheck
@@ -57,14 +56,11 @@ func (q sessionRequest) session(localNode string) model.Session {
 	if q.LockDelay != nil {
 		s.LockDelay = time.Duration(*q.LockDelay)
 	}
-	if !q.Checks.given && !q.NodeChecks.given {
+	// As in Consul, IDs in Checks add to the default, and only an empty list there turns it off.
+	if s.Checks = q.Checks.ids; q.NodeChecks.given {
+		s.NodeChecks = append(s.NodeChecks, q.NodeChecks.ids...)
+	} else if !q.Checks.given || len(s.Checks) > 0 {
 		s.NodeChecks = []string{model.SerfCheckID}
-	}
-	seen := map[string]bool{}
-	for _, id := range append(q.NodeChecks.ids, q.Checks.ids...) {
-		if !seen[id] {
-			seen[id], s.NodeChecks = true, append(s.NodeChecks, id)
-		}
 	}
 	for _, c := range q.ServiceChecks {
 		s.ServiceChecks = append(s.ServiceChecks, model.SessionServiceCheck{ID: c.ID})
