@@ -37,7 +37,8 @@ func (cat naiveCatalog) register(q model.RegisterRequest) bool {
 		if gossips && serf.Status != model.HealthCritical && q.ID != "" && q.ID != n.node.ID && (n.node.ID != "" || renamed != "") {
 			return false
 		}
-		n.node = model.Node{ID: q.ID, Node: q.Node, Address: q.Address, Datacenter: "dc1", Meta: q.NodeMeta}
+		n.node = model.Node{ID: q.ID, Node: q.Node, Address: q.Address, Datacenter: "dc1", Meta: map[string]string{}}
+		maps.Copy(n.node.Meta, q.NodeMeta)
 	}
 	if s := q.Service; s != nil {
 		n.services[s.ID] = *s
