@@ -211,7 +211,8 @@ func clientsCount(result any) int {
 
 func TestAClosedConnectionFreesItsWaitOnEveryHop(t *testing.T) {
 	t.Parallel()
-	const waits = 150
+	// Far more than the idle goroutines that a server keeps for later calls.
+	const waits = 400
 	servers, client := clientsCluster(t, 3, `limits { http_max_conns_per_client = 1000 }`)
 	goroutines := func(n *harness.Node) int {
 		info, err := n.TryInfo()
