@@ -141,6 +141,7 @@ func TestDatacentersFederateWithEverythingOn(t *testing.T) {
 
 	east.Kill()
 	secureWait(client, "PUT", "/v1/acl/policy", `{"Name":"late"}`, 500, "east")
+	harness.Contains(t, client.CLI("keyring", "-list", "-local-only"), secureOtherKey)
 	secureWait(client, "GET", "/v1/acl/replication", "", 200, "Remote DC has no server")
 	local, _, err := client.API().ACL().TokenCreate(&api.ACLToken{Local: true, Policies: kept.Policies}, nil)
 	if err != nil {
@@ -231,7 +232,10 @@ func TestRetryJoinWANSaysWhyItCannot(t *testing.T) {
 	wanWait(west, "joined", "")
 	west.Put("k?dc=east", "v")
 
-	// The LAN port, and a second cluster under a name that is taken.
+	// The LAN port, a WAN address with no server port behind it, and a second cluster under a name that is taken.
+	hidden := c.Server("s1", 1, wanIn("north"), key(secureKey), tls("north"), fmt.Sprintf("serf_wan = %q\nadvertise_addr_wan = %[1]q", c.NextIP()), wanRetry(west)).Start()
+	harness.Contains(t, wanWait(west, "joined", "rpc_unreachable")["detail"], "s1.north")
+	hidden.CLI("leave")
 	lost := c.Server("s1", 1, wanIn("south"), key(secureKey), tls("south"), fmt.Sprintf("retry_join_wan = [%q]", east.Addr(8301))).Start()
 	twin := c.Server("s9", 1, wanIn("east"), key(secureKey), tls("east"), wanRetry(west)).Start()
 	wanWait(lost, "searching", "wrong_port")
