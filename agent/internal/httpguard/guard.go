@@ -135,8 +135,8 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 		for name, values := range g.opts.ResponseHeaders {
 			w.Header()[name] = values
 		}
-		// net/http lifts the deadline once the body is read. A snapshot may take any time to upload.
-		if r.ContentLength != 0 && r.URL.Path != "/v1/snapshot" {
+		// net/http lifts the deadline once the body is read. A snapshot moves it on with each piece.
+		if r.ContentLength != 0 {
 			if conn, ok := w.(interface{ SetReadDeadline(time.Time) error }); ok {
 				_ = conn.SetReadDeadline(time.Now().Add(bodyTimeout))
 			}
