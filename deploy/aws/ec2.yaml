@@ -57,6 +57,8 @@ Resources:
   # 32 letters and digits are the base64 of a 24-byte key.
   GossipKey:
     Type: AWS::SecretsManager::Secret
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Retain
     Properties:
       Description: Muster's gossip key
       GenerateSecretString: {PasswordLength: 32, ExcludePunctuation: true}

@@ -46,6 +46,8 @@ Resources:
   # 32 letters and digits are the base64 of a 24-byte key.
   GossipKey:
     Type: AWS::SecretsManager::Secret
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Retain
     Properties:
       Description: Muster's gossip key
       GenerateSecretString: {PasswordLength: 32, ExcludePunctuation: true}
@@ -89,8 +91,11 @@ Resources:
   Cluster:
     Type: AWS::ECS::Cluster
 
+  # Kept, so that a stack that rolled back can still say why.
   Logs:
     Type: AWS::Logs::LogGroup
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
     Properties:
       RetentionInDays: 30
 
@@ -121,9 +126,7 @@ Resources:
               # The last is how an instance drains itself when Spot gives notice.
               - Effect: Allow
                 Action: ["ecs:Poll", "ecs:StartTelemetrySession", "ecs:UpdateContainerInstancesState"]
-                Resource: "*"
-                Condition:
-                  ArnEquals: {"ecs:cluster": !GetAtt Cluster.Arn}
+                Resource: !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:container-instance/${Cluster}/*
               - Effect: Allow
                 Action: ecs:DiscoverPollEndpoint
                 Resource: "*"

@@ -17,7 +17,7 @@ import (
 
 func TestStacksPassCfnLint(t *testing.T) {
 	t.Parallel()
-	run(t, harness.Root(t), nil, "cfn-lint", ecsStack, ec2Stack)
+	run(t, harness.Root(t), nil, "cfn-lint", "--include-checks=I", "--", ecsStack, ec2Stack)
 }
 
 // secret is a value that Secrets Manager could generate.

@@ -87,7 +87,7 @@ func TestPackages(t *testing.T) {
 
 	// systemd-analyze only warns of an unknown setting, so any word about the unit is a failure.
 	unit := strings.ReplaceAll(run(t, root, nil, "cat", "usr/lib/systemd/system/muster.service"), "=/usr/bin/agent", "="+root+"/usr/bin/agent")
-	if said := run(t, root, nil, "sh", "-c", `systemd-analyze verify "$0" 2>&1`, harness.WriteFile(t, t.TempDir()+"/muster.service", unit)); strings.Contains(said, "muster") {
+	if said := run(t, root, nil, "sh", "-c", `chmod 644 "$0"; systemd-analyze verify "$0" 2>&1`, harness.WriteFile(t, t.TempDir()+"/muster.service", unit)); strings.Contains(said, "muster") {
 		t.Errorf("systemd-analyze says:\n%s", said)
 	}
 

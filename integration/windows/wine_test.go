@@ -4,6 +4,7 @@ package windows
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net"
@@ -56,15 +57,20 @@ func startWine(t *testing.T) *wine {
 		cmd.Env = harness.Environ(dir, w.env...)
 		return cmd.Run()
 	}
-	// Otherwise Wine shuts down, services and all, whenever no command is running.
-	must(t, run("wineserver", "--persistent"))
-	t.Cleanup(func() {
+	shutDown := func() {
 		_ = run("wineserver", "--kill") // only this prefix's
 		_ = run("wineserver", "--wait")
-	})
+	}
+	t.Cleanup(shutDown)
 	booted := make(chan error, 1)
-	// The first command sets the prefix up. Running wineboot itself would start a second service manager.
-	go func() { booted <- run("wine", "cmd", "/c", "exit") }()
+	go func() {
+		// The first command sets the prefix up; running wineboot itself would start a second service manager.
+		// From its next start, the manager gives a service more than 10 s to appear.
+		err := run("wine", "reg", "add", `HKLM\System\CurrentControlSet\Control`, "/v", "ServicesPipeTimeout", "/d", "120000", "/f")
+		shutDown()
+		// Unless it is persistent, Wine shuts down, services and all, whenever no command is running.
+		booted <- errors.Join(err, run("wineserver", "--persistent"), run("wine", "cmd", "/c", "exit"))
+	}()
 	built := build(t, dir)
 	must(t, <-booted)
 	must(t, os.MkdirAll(filepath.Dir(w.path(program)), 0o700))
