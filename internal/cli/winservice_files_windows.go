@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -21,7 +20,12 @@ const serviceDirAccess = "D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)(A;OICI;FA;;;OW)"
 type serviceFiles struct{ dir, name string }
 
 func serviceFilesOf(name string) serviceFiles {
-	return serviceFiles{filepath.Join(cmp.Or(os.Getenv("ProgramData"), `C:\ProgramData`), "Muster", "logs"), name}
+	// Not the variable: a service's environment need not match that of the shell that looks for its error.
+	base, err := windows.KnownFolderPath(windows.FOLDERID_ProgramData, 0)
+	if err != nil {
+		base = `C:\ProgramData`
+	}
+	return serviceFiles{filepath.Join(base, "Muster", "logs"), name}
 }
 
 func (f serviceFiles) log() string       { return filepath.Join(f.dir, f.name+".log") }
