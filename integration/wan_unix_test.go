@@ -141,6 +141,7 @@ func TestDatacentersFederateWithEverythingOn(t *testing.T) {
 
 	east.Kill()
 	secureWait(client, "PUT", "/v1/acl/policy", `{"Name":"late"}`, 500, "east")
+	harness.Contains(t, client.TryCLI("keyring", "-install", secureOtherKey).Stderr, "east: Remote DC", "made in the other pools")
 	harness.Contains(t, client.CLI("keyring", "-list", "-local-only"), secureOtherKey)
 	secureWait(client, "GET", "/v1/acl/replication", "", 200, "Remote DC has no server")
 	local, _, err := client.API().ACL().TokenCreate(&api.ACLToken{Local: true, Policies: kept.Policies}, nil)
