@@ -119,6 +119,12 @@ func TestInputPastALimitIsRefusedClearly(t *testing.T) {
 			t.Errorf("%s %.60s with %d bytes: %d %.200s", c.method, c.path, len(c.body), r.Status, r.Body)
 		}
 	}
+	// Many clients send the whole body before they look at the reply.
+	conn := formatsDial(client, 8500)
+	_, err := fmt.Fprintf(conn, "PUT /v1/kv/k HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", 6<<20, make([]byte, 6<<20))
+	if reply, _ := io.ReadAll(conn); err != nil || !bytes.HasPrefix(reply, []byte("HTTP/1.1 413")) {
+		t.Errorf("a client that reads last got %q, %v", reply, err)
+	}
 	if status, _ := limitsPut(client, "/v1/kv/"+strings.Repeat("k", 4<<20), 0, limitsNoise(0)); status != http.StatusRequestHeaderFieldsTooLarge {
 		t.Errorf("a header of 4 MB got %d", status)
 	}

@@ -12,6 +12,8 @@ package httpguard
 
 import (
 	"cmp"
+	"errors"
+	"io"
 	"math"
 	"net"
 	"net/http"
@@ -144,7 +146,23 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 		if g.admit(w, r) {
 			next.ServeHTTP(w, r)
 		}
+		drain(w, r)
 	})
+}
+
+// drain discards what is left of a refused body of moderate size. Closing on a client that is still
+// sending resets the connection, and many clients then report that in place of the refusal.
+func drain(w http.ResponseWriter, r *http.Request) {
+	const fitsInBuffers, most, patience = 64 << 10, 8 << 20, 2 * time.Second
+	small := r.ContentLength >= 0 && r.ContentLength <= fitsInBuffers
+	if small || r.ContentLength > most || r.ProtoMajor != 1 || r.Header.Get("Expect") != "" {
+		return
+	}
+	conn := http.NewResponseController(w)
+	_ = conn.SetReadDeadline(time.Now().Add(patience))
+	if _, err := io.CopyN(io.Discard, r.Body, most+1); errors.Is(err, io.EOF) {
+		_ = conn.SetReadDeadline(time.Time{})
+	}
 }
 
 // admit answers the request itself unless it returns true.
