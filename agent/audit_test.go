@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/serf/coordinate"
 
 	"example.com/muster/agent/config"
+	"example.com/muster/agent/httpapi"
 	"example.com/muster/integration/harness"
 	"example.com/muster/internal/calls"
 	"example.com/muster/internal/codec"
@@ -35,22 +36,18 @@ const (
 
 // auditOpen is all that answers with no token, and why that is acceptable.
 var auditOpen = map[string]string{
-	"GET /v1/agent/ready":                "probes have no token; it gives a state and a reason code",
-	"GET /v1/status/leader":              "open in Consul; it gives an address",
-	"GET /v1/status/peers":               "open in Consul; it gives addresses",
-	"GET /v1/catalog/datacenters":        "open in Consul; no rule covers datacenters' names",
-	"GET /v1/acl/replication":            "open in Consul; no token works until replication has run",
-	"PUT /v1/acl/bootstrap":              "it makes the first token, and is refused afterwards",
-	"GET /v1/catalog/connect/*":          "it says that there is no service mesh",
-	"GET /v1/catalog/gateway-services/*": "it says that there is no service mesh",
-	"GET /v1/health/connect/*":           "it says that there is no service mesh",
-	"GET /v1/health/ingress/*":           "it says that there is no service mesh",
-	"Status.Ping":                        "agents ask it before they have a token or a certificate",
-	"Status.Leader":                      "as its route",
-	"Status.Peers":                       "as its route",
-	"Catalog.Datacenters":                "as its route",
-	"ACL.Replication":                    "as its route",
-	"ACL.Bootstrap":                      "as its route",
+	"GET /v1/agent/ready":         "probes have no token; it gives a state and a reason code",
+	"GET /v1/status/leader":       "open in Consul; it gives an address",
+	"GET /v1/status/peers":        "open in Consul; it gives addresses",
+	"GET /v1/catalog/datacenters": "open in Consul; no rule covers datacenters' names",
+	"GET /v1/acl/replication":     "open in Consul; no token works until replication has run",
+	"PUT /v1/acl/bootstrap":       "it makes the first token, and is refused afterwards",
+	"Status.Ping":                 "agents ask it before they have a token or a certificate",
+	"Status.Leader":               "as its route",
+	"Status.Peers":                "as its route",
+	"Catalog.Datacenters":         "as its route",
+	"ACL.Replication":             "as its route",
+	"ACL.Bootstrap":               "as its route",
 }
 
 // expect is what an anonymous caller must get.
@@ -272,13 +269,19 @@ func openReason(name string) string {
 	return auditOpen[name]
 }
 
+// absent reports whether a route only says that Muster lacks it, even to the management token.
+func (a *audit) absent(route httpapi.Route) bool {
+	status, _ := a.http(route.Method, strings.ReplaceAll(route.Path, "*", "bird"), "", auditRoot)
+	return status == http.StatusNotImplemented
+}
+
 func (a *audit) walkRoutes() {
 	samples := a.routeSamples()
 	for _, route := range a.agent.routes() {
 		name := route.Method + " " + route.Path
 		s, sampled := samples[name]
 		delete(samples, name)
-		open := openReason(name) != ""
+		open := openReason(name) != "" || (route.Access.Open != "" && a.absent(route))
 		if open != (route.Access.Open != "") || open == sampled {
 			a.Errorf("%s needs either a sample in routeSamples or, if it is declared open, a reason in auditOpen", name)
 			continue
