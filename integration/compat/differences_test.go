@@ -236,6 +236,9 @@ func partings() []parting {
 			put("/v1/agent/service/register", object{"Name": "m"}), put("/v1/agent/service/maintenance/m?enable=true", nil),
 			put("/v1/agent/service/register?replace-existing-checks", object{"Name": "m"}), get("/v1/agent/checks?filter=ServiceID==m"),
 		}, "] {}", "_service_maintenance:m"},
+		{"services.md", "Enabling maintenance mode again with a reason replaces the old one", []call{
+			put("/v1/agent/maintenance?enable=true&reason=first", nil), put("/v1/agent/maintenance?enable=true&reason=second", nil), get("/v1/health/node/s1"),
+		}, "first", "second"},
 		{"services.md", "A check that is registered again as another kind, or for another service, starts afresh", []call{
 			put("/v1/agent/check/register", object{"Name": "again", "TTL": "1h", "Status": "passing"}),
 			put("/v1/agent/check/register", object{"Name": "again", "TTL": "1h", "ServiceID": "m"}), get("/v1/agent/checks?filter=Name==again"),

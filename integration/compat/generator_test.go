@@ -227,7 +227,7 @@ func (g *generator) agentWrite() call {
 	case 4:
 		return bare(pick(g, "service/deregister/"+g.serviceID(), "check/deregister/"+g.checkID()))
 	case 5:
-		return bare(pick(g, "maintenance", "service/maintenance/"+pick(g, "db", "i/1")) + "?enable=" + pick(g, "true", "false", "false") + pick(g, "", "&reason=why"))
+		return bare(pick(g, "maintenance?reason=why&", "service/maintenance/db?reason=why&", "service/maintenance/i/1?") + "enable=" + pick(g, "true", "false", "false"))
 	case 6:
 		return put("/v1/agent/check/update/"+g.checkID(), object{"Status": g.status(), "Output": pick(g, "", "out")})
 	}
