@@ -127,6 +127,7 @@ func differences() []difference {
 			}
 		}},
 		{"dns.md", "Instances that share an address and a port", hideSharedTargets},
+		{"dns.md", "An instance whose critical check a query ignores", hideZeroWeights},
 		{"kv.md", "the result of a write that changes nothing has the key's `ModifyIndex`", func(c call, consul, muster *reply) {
 			if c.path == "/v1/txn" {
 				eachObject(func(o map[string]any) { drop(o, "Changed") })(c, consul, muster)
@@ -160,6 +161,22 @@ func hideSharedTargets(c call, consul, muster *reply) {
 		sortList(records)
 		r.body = slices.Compact(records)
 	}
+}
+
+// hideZeroWeights gives weight 0 to those of Muster's records for a query that have it in Consul's.
+func hideZeroWeights(c call, consul, muster *reply) {
+	if c.method != methodDNS || !strings.Contains(c.path, ".query.") {
+		return
+	}
+	records := muster.body.([]any)
+	for i, record := range records {
+		if parts := strings.SplitN(record.(string), " ", 3); len(parts) == 3 {
+			if zero := any(parts[0] + " 0 " + parts[2]); slices.Contains(consul.body.([]any), zero) {
+				records[i] = zero
+			}
+		}
+	}
+	sortList(records)
 }
 
 // hideErrorTexts keeps the starts of the texts that clients are known to match.
