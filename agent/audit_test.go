@@ -189,8 +189,8 @@ func (a *audit) routeSamples() map[string]routeSample {
 	key, query := routeSample{body: `{"Key":"` + auditKey + `"}`}, `{"Name":"new","Service":{"Service":"new"}}`
 	return map[string]routeSample{
 		"GET /v1/agent/self": {}, "GET /v1/agent/doctor": {}, "GET /v1/agent/version": {}, "GET /v1/agent/retry-join": {}, "GET /v1/agent/monitor": {}, "GET /v1/agent/metrics": {},
-		"GET /debug/pprof/*":    {rest: "heap"},
-		"GET /v1/agent/members": list, "PUT /v1/agent/leave": {}, "PUT /v1/agent/reload": {}, "PUT /v1/agent/force-leave/*": bird,
+		"GET /debug/pprof/*": {rest: "heap"},
+		"GET /v1/agent/host": {}, "GET /v1/agent/members": list, "PUT /v1/agent/leave": {}, "PUT /v1/agent/reload": {}, "PUT /v1/agent/force-leave/*": bird,
 		"PUT /v1/agent/join/*":  {rest: a.agent.node.LAN().Self().Addr.String()},
 		"PUT /v1/agent/token/*": {rest: "default", body: `{"Token":"new"}`},
 
