@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,6 +22,7 @@ const (
 	oftenSnapshots = "raft_snapshot_threshold = 64\nraft_snapshot_interval = \"2s\"\nraft_trailing_logs = 32"
 	// The shortest timers give the most elections, and the read lease its least margin.
 	quickRaft = "performance { raft_multiplier = 1 }"
+	profiles  = "enable_debug = true"
 )
 
 func TestHistoryIsLinearizableUnderFaults(t *testing.T) {
@@ -30,7 +33,7 @@ func TestHistoryIsLinearizableUnderFaults(t *testing.T) {
 	sideBySide(t, func(t *testing.T, cluster int) {
 		rng, size := rand.New(rand.NewPCG(*seed, uint64(cluster))), 3+2*(cluster%2)
 		c := harness.New(t)
-		members := place(newHosts(t, cluster, size+1), size, append(c.Servers(size, "bootstrap_expect = 3", oftenSnapshots, quickRaft), c.Node("c1"))...)
+		members := place(newHosts(t, cluster, size+1), size, append(c.Servers(size, "bootstrap_expect = 3", oftenSnapshots, quickRaft, profiles), c.Node("c1", profiles))...)
 		harness.StartReady(nodesOf(members)...)
 		r := &rig{t: t, rng: rng, counts: counts, members: members, servers: members[:size], client: members[size]}
 		_, r.clusterID = waitWhole(r.servers)
@@ -125,22 +128,33 @@ func (r *rig) checkLedger() {
 	}
 }
 
-type use struct{ goroutines, descriptors int }
+// use counts the RPC port's idle workers apart: that pool keeps its high-water mark, up to a limit.
+type use struct{ goroutines, idleWorkers, descriptors int }
+
+func countGoroutines(profile string) (busy, idle int) {
+	for _, group := range regexp.MustCompile(`(?m)^(\d+) @.*\n(.*)`).FindAllStringSubmatch(profile, -1) {
+		if n, _ := strconv.Atoi(group[1]); strings.Contains(group[2], "(*workers).work+") {
+			idle += n
+		} else {
+			busy += n
+		}
+	}
+	return busy, idle
+}
 
 // peakUse gives the highest figures among the servers, since any may lead, and the client's.
 func peakUse(t *testing.T, members []*member) (peaks [2]use) {
 	for i, m := range members {
-		info, err := m.TryInfo()
-		if err != nil {
-			t.Fatal(err)
+		goroutines, idle := countGoroutines(m.HTTP("GET", "/debug/pprof/goroutine?debug=1", "").Body)
+		if goroutines == 0 {
+			t.Fatalf("%s gives no goroutine profile", m.Name)
 		}
 		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", m.PID()))
 		if err != nil {
 			t.Fatal(err)
 		}
-		goroutines, _ := strconv.Atoi(info["runtime"]["goroutines"])
 		peak := &peaks[i/(len(members)-1)]
-		*peak = use{max(peak.goroutines, goroutines), max(peak.descriptors, len(open))}
+		*peak = use{max(peak.goroutines, goroutines), max(peak.idleWorkers, idle), max(peak.descriptors, len(open))}
 	}
 	return peaks
 }
@@ -150,7 +164,7 @@ func checkGrowth(t *testing.T, members []*member, before [2]use) {
 	slack := 4 * len(members)
 	var after [2]use
 	defer func() {
-		t.Logf("{goroutines descriptors} of the busiest server and of the client: %v before, %v after", before, after)
+		t.Logf("the busiest server and the client: %+v before, %+v after", before, after)
 	}()
 	harness.Eventually(t, "goroutines and descriptors to return to their level", func() error {
 		after = peakUse(t, members)
