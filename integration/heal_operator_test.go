@@ -17,7 +17,7 @@ func TestReloadAppliesAtOnceAndKeepsAGoodConfig(t *testing.T) {
 	client := c.Client("c1", []*harness.Node{nobody}, `retry_interval = "1h"`).Start()
 	client.WaitJoin("reason", "refused")
 
-	client.RetryJoin, client.HCL = harness.Addrs(server), []string{`log_levle = "debug"`}
+	client.RetryJoin, client.HCL = harness.Addrs(server), []string{`log_lvl = "debug"`}
 	client.WriteConfig()
 	healRefused(client, []string{"reload"}, "old config is still in force", "01.hcl:1", `"log_level"`)
 	harness.Contains(t, client.Join()["source_1"], nobody.IP.String())
