@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	maxDepth = 64
+	maxDepth       = 64
 	maxPooledBytes = 64 << 10
 )
 
