@@ -30,7 +30,8 @@ func (a *Agent) newAPI() *httpapi.Handler {
 	}
 	return httpapi.New(httpapi.Options{
 		RPC: a.rpc, ACL: resolver, DefaultToken: a.tokens.Default, Logger: a.log.Named("http"), Metrics: a.metrics,
-		MaxBody: c.Limits.HTTPMaxBodySize, MaxJSONDepth: c.Limits.JSONMaxDepth, DefaultWait: c.Query.DefaultTime, MaxWait: c.Query.MaxTime,
+		MaxBody: c.Limits.HTTPMaxBodySize, MaxJSONDepth: c.Limits.JSONMaxDepth, MaxFilterDepth: c.Limits.FilterMaxDepth,
+		DefaultWait: c.Query.DefaultTime, MaxWait: c.Query.MaxTime,
 	}, a.routes())
 }
 

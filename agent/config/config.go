@@ -238,6 +238,7 @@ type Limits struct {
 	TxnMaxReqLen          int64         `key:"txn_max_req_len"`
 	TxnMaxOps             int           `key:"txn_max_ops"`
 	JSONMaxDepth          int           `key:"json_max_depth"`
+	FilterMaxDepth        int           `key:"filter_max_depth"`
 	Requests              RequestLimits `key:"request_limits."`
 }
 

@@ -79,6 +79,7 @@ func Default() *Config {
 			TxnMaxReqLen:          512 * kib,
 			TxnMaxOps:             128,
 			JSONMaxDepth:          32,
+			FilterMaxDepth:        32,
 			Requests:              RequestLimits{Mode: "disabled"},
 		},
 		TLS: TLS{InternalRPC: protocol, HTTPS: protocol},

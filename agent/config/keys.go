@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
+
+	"example.com/muster/internal/filter"
 )
 
 // readers returns every key that Muster supports, bound to the setting that it fills.
@@ -239,6 +241,7 @@ func (l *loader) limitKeys() map[string]reader {
 		"limits.txn_max_req_len":           atLeast(&m.TxnMaxReqLen, 1),
 		"limits.txn_max_ops":               atLeast(&m.TxnMaxOps, 1),
 		"limits.json_max_depth":            atLeast(&m.JSONMaxDepth, 1),
+		"limits.filter_max_depth":          between(&m.FilterMaxDepth, 1, filter.MaxNesting),
 		"limits.request_limits.mode":       oneOf(&m.Requests.Mode, "disabled", "permissive", "enforcing"),
 		"limits.request_limits.read_rate":  rate(&m.Requests.ReadRate),
 		"limits.request_limits.write_rate": rate(&m.Requests.WriteRate),

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"example.com/muster/internal/acl"
+	"example.com/muster/internal/filter"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/telemetry"
 )
@@ -31,6 +32,8 @@ type Options struct {
 	// MaxBody and MaxJSONDepth bound what Call.Decode accepts.
 	MaxBody      int64
 	MaxJSONDepth int
+	// MaxFilterDepth bounds the parentheses of ?filter=.
+	MaxFilterDepth int
 	// DefaultWait and MaxWait bound blocking reads. Zero takes Consul's default.
 	DefaultWait time.Duration
 	MaxWait     time.Duration
@@ -59,6 +62,9 @@ func New(opts Options, routes []Route) *Handler {
 	}
 	if opts.MaxBody == 0 {
 		opts.MaxBody = 1 << 20
+	}
+	if opts.MaxFilterDepth == 0 {
+		opts.MaxFilterDepth = 32
 	}
 	if opts.MaxJSONDepth == 0 {
 		opts.MaxJSONDepth = 32
@@ -100,6 +106,9 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route *Route, re
 		// Dropping a parameter that does not parse could turn a conditional write into a plain one.
 		if c.Query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
 			return BadRequest("the query string is malformed; percent-encode its values")
+		}
+		if most := h.opts.MaxFilterDepth; filter.Nesting(c.Query.Get("filter")) > most {
+			return BadRequest("the filter is nested too deeply: the limit is %d parentheses (limits.filter_max_depth)", most)
 		}
 	}
 	c.Token = h.token(c)

@@ -12,7 +12,7 @@ import (
 
 func TestTheFrame(t *testing.T) {
 	say := func(c *Call, text string) error { return c.Send(Reply{Status: http.StatusOK, Body: []byte(text)}) }
-	h := New(Options{ACL: acl.Fixed(false), DefaultToken: func() string { return "fallback" }, MaxBody: 100, MaxJSONDepth: 3}, []Route{
+	h := New(Options{ACL: acl.Fixed(false), DefaultToken: func() string { return "fallback" }, MaxBody: 100, MaxJSONDepth: 3, MaxFilterDepth: 2}, []Route{
 		{http.MethodGet, "/v1/kv/*", ByServer(), func(c *Call) error { return say(c, c.Rest+" "+c.Token) }},
 		{http.MethodGet, "/v1/guarded", Needs(acl.Read(acl.Agent, "n1")), func(c *Call) error { return say(c, "secret") }},
 		{http.MethodGet, "/v1/options", ByServer(), func(c *Call) error {
@@ -37,6 +37,8 @@ func TestTheFrame(t *testing.T) {
 		{request: "GET /v1/kv/k", header: "X-Consul-Token: header", want: "200 k header"},
 		{request: "GET /v1/kv/k", header: "Authorization: bearer  abc ", want: "200 k abc"},
 		{request: "GET /v1/kv/k?cas=%zz", want: "400 the query string is malformed"},
+		{request: `GET /v1/kv/k?filter=((a=="((("))`, want: "200 k"},
+		{request: "GET /v1/kv/k?filter=(((a==1)))", want: "400 the filter is nested too deeply: the limit is 2"},
 		{request: "POST /v1/kv/k", want: "405 method POST not allowed"},
 		{request: "GET /v1/absent", want: `404 Muster has no route "/v1/absent"`},
 		{request: "GET /v1/guarded", want: `403 Permission denied: this token lacks permission 'agent:read' on "n1"`},

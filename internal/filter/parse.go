@@ -13,8 +13,8 @@ import (
 const (
 	// MaxLength is in bytes.
 	MaxLength = 8192
-	// MaxNesting counts parentheses.
-	MaxNesting = 32
+	// MaxNesting counts parentheses. It is what a server takes; each agent has a lower limit of its own.
+	MaxNesting = 128
 	// maxLoops counts nested any and all blocks, each of which multiplies the work per item.
 	maxLoops = 2
 	// stepsPerByte bounds the parser's work at several times what valid input needs.
@@ -108,6 +108,20 @@ func checkSize(text string) error {
 		return errors.New("a parenthesis is not closed")
 	}
 	return nil
+}
+
+// Nesting returns how deep the parentheses of an expression go.
+func Nesting(text string) (deepest int) {
+	depth := 0
+	for c, quoted := range scan(text) {
+		if c == '(' && !quoted {
+			depth++
+		} else if c == ')' && !quoted {
+			depth--
+		}
+		deepest = max(deepest, depth)
+	}
+	return deepest
 }
 
 // scan yields each byte, and whether it is inside a string. The grammar has no way to escape a quote.
