@@ -2,6 +2,8 @@ package httpapi
 
 import (
 	"cmp"
+	"net/http"
+	"runtime"
 	"strings"
 	"time"
 
@@ -68,7 +70,14 @@ func (c *Call) read(req *rpc.Request, render readcache.Render[rendered]) error {
 	if err != nil {
 		return err
 	}
-	return c.sendRendered(req.Options, meta, out)
+	err = c.sendRendered(req.Options, meta, out)
+	if err == nil && req.MinIndex > 0 {
+		// Watchers are released in crowds. Each sends its reply, and lets the others send theirs
+		// before net/http readies its connection for the next request.
+		_ = http.NewResponseController(c.Writer).Flush()
+		runtime.Gosched()
+	}
+	return err
 }
 
 // BoundWait applies the agent's default and greatest wait to what a blocking request asked for.
