@@ -117,8 +117,8 @@ func (s *Server) judgeQuorum(st *standing.Standing) {
 		slices.Sort(names)
 		st.Faults = append(st.Faults, *fault.New(fault.QuorumLost, "%d of %d voters are in reach and %d are needed; missing: %s",
 			len(present), voters, voters/2+1, strings.Join(names, ", ")).
-			Fix("bring the missing servers back with their data, at any address; if they are gone for good, stop %s and run 'agent recover -data-dir=%s'",
-				s.opts.LAN.Self.Name, s.opts.Dir.Path()))
+			Fix("bring the missing servers back with their data, at any address; if they are gone for good, stop the survivors, "+
+				"run 'agent recover -data-dir=%s' on each, and add -yes on only the one with the highest last index", s.opts.Dir.Path()))
 	}
 }
 

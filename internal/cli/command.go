@@ -80,6 +80,9 @@ func dispatch(ctx context.Context, env *Env, commands []command, args []string) 
 		case isHelp(args[0]):
 			listCommands(env.Stdout, commands, group)
 			return 0
+		case group == "" && slices.Contains(absentCommands(), args[0]):
+			fmt.Fprintf(env.Stderr, "Error: Muster does not have Consul's %q command; docs/compatibility.md lists what is absent\n", args[0])
+			return 1
 		default:
 			fmt.Fprintf(env.Stderr, "Error: unknown command %q", group+args[0])
 			if near, ok := suggest.Nearest(args[0], nextWords(commands, group)); ok {
@@ -89,6 +92,11 @@ func dispatch(ctx context.Context, env *Env, commands []command, args []string) 
 			return 1
 		}
 	}
+}
+
+// absentCommands are Consul's verbs that Muster lacks. Suggesting the nearest verb for one would mislead.
+func absentCommands() []string {
+	return []string{"config", "connect", "exec", "intention", "login", "logout", "peering", "resource", "troubleshoot"}
 }
 
 func isHelp(arg string) bool { return slices.Contains([]string{"-h", "-help", "--help", "help"}, arg) }

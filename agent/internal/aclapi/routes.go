@@ -65,7 +65,7 @@ func Routes(o Options) []httpapi.Route {
 
 	add(put, "/v1/agent/token/*", httpapi.Needs(acl.Write(acl.Agent, o.Node)), o.setAgentToken)
 
-	for _, path := range []string{"auth-method*", "binding-rule*", "login", "logout", "oidc/*"} {
+	for _, path := range []string{"auth-method*", "binding-rule*", "login", "logout", "oidc/*", "templated-polic*"} {
 		for _, method := range []string{get, put, post, del} {
 			add(method, "/v1/acl/"+path, httpapi.Open("it only says that the feature is missing"), noAuthMethods)
 		}
@@ -74,7 +74,7 @@ func Routes(o Options) []httpapi.Route {
 }
 
 func noAuthMethods(*httpapi.Call) error {
-	return rpc.Errorf(rpc.Unsupported, "Muster has no auth methods, binding rules or login; create tokens with 'agent acl token create'")
+	return rpc.Errorf(rpc.Unsupported, "Muster has no auth methods, binding rules, templated policies or login; create tokens with 'agent acl token create'")
 }
 
 func replication(c *httpapi.Call) error {
