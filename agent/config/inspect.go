@@ -48,12 +48,10 @@ func NeedsRestart(old, updated *Config) []string {
 	var keys []string
 	before := old.withBareAddresses().settings()
 	for i, after := range updated.withBareAddresses().settings() {
-		if reflect.DeepEqual(before[i].value.Interface(), after.value.Interface()) {
-			continue
-		}
 		// A reload replaces certificates; it does not switch TLS on or off.
 		switchesTLS := strings.HasSuffix(after.key, ".cert_file") && before[i].value.IsZero() != after.value.IsZero()
-		if !after.reload || switchesTLS {
+		// Reloadable values are not compared: the join sources among them are in use, and change under a reader.
+		if switchesTLS || (!after.reload && !reflect.DeepEqual(before[i].value.Interface(), after.value.Interface())) {
 			keys = append(keys, after.key)
 		}
 	}
