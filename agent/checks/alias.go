@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/notify"
 )
 
 const (
@@ -83,10 +84,8 @@ func RunAlias(ctx context.Context, def *model.CheckDefinition, catalog Catalog, 
 			}
 			pause = min(2*pause, aliasMaxPause)
 		}
-		select {
-		case <-ctx.Done():
+		if !notify.Sleep(ctx, pause/2+rand.N(pause/2), nil) {
 			return
-		case <-time.After(pause/2 + rand.N(pause/2)):
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"example.com/muster/internal/calls"
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
 )
 
@@ -39,9 +40,7 @@ func (s *Sender) Run(ctx context.Context) error {
 	interval, warned := firstInterval, false
 	for {
 		pause := max(interval, time.Duration(s.Members())*time.Second/clusterRate)
-		select {
-		case <-time.After(pause/2 + rand.N(pause)):
-		case <-ctx.Done():
+		if !notify.Sleep(ctx, pause/2+rand.N(pause), nil) {
 			return nil
 		}
 		stored, err := s.send(ctx)

@@ -104,8 +104,7 @@ func (s *State) serviceChanged(id string) {
 	for _, c := range s.owned[id] {
 		c.entry = s.describe(c, checks.Result{Status: c.entry.Status, Output: c.entry.Output})
 	}
-	close(s.servicesChanged)
-	s.servicesChanged = make(chan struct{})
+	s.servicesChanged.Fire()
 }
 
 func (s *State) unlink(c *check) {

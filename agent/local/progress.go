@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"time"
+
+	"example.com/muster/internal/notify"
 )
 
 // syncPatience bounds how long a change through the API waits for slow servers.
@@ -22,7 +24,7 @@ func (s *State) markChanged() {
 	if s.progress.waiting == nil {
 		s.progress.waiting = make(chan struct{})
 	}
-	signal(s.changed)
+	s.changed.Ring()
 }
 
 func (s *State) beginPass() {
@@ -50,9 +52,5 @@ func (s *State) AwaitSync(ctx context.Context) {
 	if idle {
 		return
 	}
-	select {
-	case <-done:
-	case <-ctx.Done():
-	case <-time.After(syncPatience):
-	}
+	notify.Sleep(ctx, syncPatience, done)
 }

@@ -22,6 +22,7 @@ import (
 	"example.com/muster/agent/checks"
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/notify"
 )
 
 // Options are fixed for the life of a State. Only the functions may be nil.
@@ -95,13 +96,13 @@ type State struct {
 
 	// removed has the token of each entry that may still be in the catalog.
 	removed         map[key]string
-	servicesChanged chan struct{}
+	servicesChanged notify.Signal
 	running         context.Context // nil outside Run
 	workers         sync.WaitGroup
 	progress        progress
 
-	changed chan struct{}
-	resync  chan struct{}
+	changed notify.Bell
+	resync  notify.Bell
 }
 
 type service struct {
@@ -139,17 +140,16 @@ type key struct{ serviceID, checkID string }
 // It fails only for a fault in the config; damaged files are logged and skipped.
 func New(opts Options, config Config) (*State, error) {
 	s := &State{
-		opts:            opts,
-		log:             opts.Logger,
-		store:           store{dir: opts.Dir, log: opts.Logger, damaged: map[string]bool{}},
-		services:        map[string]*service{},
-		checks:          map[string]*check{},
-		owned:           map[string]map[string]*check{},
-		aliases:         map[string]*check{},
-		removed:         map[key]string{},
-		servicesChanged: make(chan struct{}),
-		changed:         make(chan struct{}, 1),
-		resync:          make(chan struct{}, 1),
+		opts:     opts,
+		log:      opts.Logger,
+		store:    store{dir: opts.Dir, log: opts.Logger, damaged: map[string]bool{}},
+		services: map[string]*service{},
+		checks:   map[string]*check{},
+		owned:    map[string]map[string]*check{},
+		aliases:  map[string]*check{},
+		removed:  map[key]string{},
+		changed:  notify.NewBell(),
+		resync:   notify.NewBell(),
 	}
 	if err := s.restore(config); err != nil {
 		return nil, err
@@ -190,14 +190,7 @@ func (s *State) Run(ctx context.Context) error {
 }
 
 // Resync asks for a full comparison with the catalog. It does not block.
-func (s *State) Resync() { signal(s.resync) }
-
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
-}
+func (s *State) Resync() { s.resync.Ring() }
 
 // NodeName returns the name of this node.
 func (s *State) NodeName() string { return s.opts.NodeName }
@@ -234,9 +227,9 @@ func (s *State) Service(id string) (*model.NodeService, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if svc := s.services[id]; svc != nil {
-		return svc.entry, s.servicesChanged
+		return svc.entry, s.servicesChanged.C()
 	}
-	return nil, s.servicesChanged
+	return nil, s.servicesChanged.C()
 }
 
 // Checks returns the checks by ID, in a new map.

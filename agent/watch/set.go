@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/notify"
 )
 
 // Set runs the watches of an agent's config.
@@ -23,12 +24,12 @@ type Set struct {
 
 	mu       sync.Mutex
 	defs     []model.WatchDefinition
-	reloaded chan struct{}
+	reloaded notify.Bell
 }
 
 // NewSet returns a Set with no watches.
 func NewSet(api http.RoundTripper, log hclog.Logger) *Set {
-	return &Set{api: api, log: log, reloaded: make(chan struct{}, 1)}
+	return &Set{api: api, log: log, reloaded: notify.NewBell()}
 }
 
 // Reload replaces the watches. One that is unchanged carries on, and does not
@@ -42,10 +43,7 @@ func (s *Set) Reload(defs []model.WatchDefinition) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.defs = defs
-	select {
-	case s.reloaded <- struct{}{}:
-	default:
-	}
+	s.reloaded.Ring()
 	return nil
 }
 

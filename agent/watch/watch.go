@@ -23,6 +23,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/notify"
 )
 
 const (
@@ -77,10 +78,8 @@ func Follow(ctx context.Context, api http.RoundTripper, def *model.WatchDefiniti
 				}
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !notify.Sleep(ctx, pause-rand.N(pause/4)-time.Since(started), nil) {
 			return nil
-		case <-time.After(pause - rand.N(pause/4) - time.Since(started)):
 		}
 	}
 }

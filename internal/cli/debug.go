@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"example.com/muster/internal/apiclient"
+	"example.com/muster/internal/notify"
 	"example.com/muster/internal/version"
 )
 
@@ -165,10 +166,8 @@ func (r *debugRun) record(ctx context.Context) {
 		return
 	}
 	for n, at := 0, time.Duration(0); ; n, at = n+1, min(at+r.interval, r.duration) {
-		select {
-		case <-ctx.Done():
+		if !notify.Sleep(ctx, time.Until(r.began.Add(at)), nil) {
 			return
-		case <-time.After(time.Until(r.began.Add(at))):
 		}
 		name := fmt.Sprintf("metrics/%04d-%s", n, time.Now().UTC().Format("15-04-05Z"))
 		get("metrics", name+".json", "/v1/agent/metrics", 0)

@@ -16,6 +16,7 @@ import (
 
 	"example.com/muster/internal/apiclient"
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/notify"
 )
 
 const (
@@ -129,7 +130,7 @@ func blocking(index uint64, wait time.Duration) url.Values {
 // keepSession renews until lost ends, or returns why it could not. It gives up one TTL after the last renewal
 // was sent, which is before the servers can give the lock to another.
 func keepSession(lost context.Context, renewed time.Time, renew func(context.Context) error) error {
-	for wait := sessionTTL / 3; sleep(lost, wait); {
+	for wait := sessionTTL / 3; notify.Sleep(lost, wait, nil); {
 		began := time.Now()
 		ctx, cancel := context.WithDeadline(lost, renewed.Add(sessionTTL))
 		err := renew(ctx)
@@ -158,7 +159,7 @@ func (h *Held) monitor(retries int) error {
 			return errors.New("its key was released or deleted, or its session has ended")
 		case err == nil:
 			query, failures = blocking(index, watchTime), 0
-		case failures >= retries || !sleep(h.lost, pause):
+		case failures >= retries || !notify.Sleep(h.lost, pause, nil):
 			return fmt.Errorf("it could not be checked: %w", err)
 		default:
 			query, failures = url.Values{}, failures+1
@@ -177,15 +178,6 @@ func (h *Held) Release() error {
 	defer cancel()
 	err := h.protocol.release(ctx)
 	return errors.Join(err, h.api.Exec(ctx, apiclient.Request{Method: http.MethodPut, Path: "/v1/session/destroy/" + h.session}))
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // client makes one session's KV requests.

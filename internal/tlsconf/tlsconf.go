@@ -12,13 +12,15 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"example.com/muster/internal/notify"
 )
 
 // Configurator holds the certificates in force. It is safe for concurrent use.
 type Configurator struct {
 	mu       sync.Mutex // serialises updates
 	current  atomic.Pointer[settings]
-	rejected chan struct{}
+	rejected notify.Bell
 }
 
 // settings is immutable once stored.
@@ -33,7 +35,7 @@ type settings struct {
 
 // New reads the files that opts name.
 func New(opts Options) (*Configurator, error) {
-	c := &Configurator{rejected: make(chan struct{}, 1)}
+	c := &Configurator{rejected: notify.NewBell()}
 	c.current.Store(&settings{})
 	if err := c.Reload(opts); err != nil {
 		return nil, err
@@ -201,10 +203,7 @@ func (c *Configurator) clientCertificate(req *tls.CertificateRequestInfo) (*tls.
 		if time.Now().Before(auto.Leaf.NotAfter) && req.SupportsCertificate(auto) == nil {
 			return auto, nil
 		}
-		select {
-		case c.rejected <- struct{}{}:
-		default:
-		}
+		c.rejected.Ring()
 	}
 	return cmp.Or(s.rpc.cert, &tls.Certificate{}), nil
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"example.com/muster/internal/notify"
 	"example.com/muster/server/state"
 )
 
@@ -27,7 +28,7 @@ func (s *System) Lead(ctx context.Context, log state.Log) error {
 			first = false
 		} else if ctx.Err() == nil {
 			s.opts.Logger.Warn("ACL upkeep failed; trying again", "error", err)
-			pause(ctx, upkeepRetry, nil)
+			notify.Sleep(ctx, upkeepRetry, nil)
 		}
 	}
 	return nil
@@ -53,16 +54,6 @@ func (s *System) upkeep(ctx context.Context, log state.Log, first bool) error {
 	}
 	watch := v.Watch()
 	defer watch.Stop()
-	pause(ctx, wait, watch.C())
+	notify.Sleep(ctx, wait, watch.C())
 	return nil
-}
-
-func pause(ctx context.Context, d time.Duration, wake <-chan struct{}) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-	case <-timer.C:
-	case <-wake:
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"example.com/muster/internal/calls"
 	"example.com/muster/internal/codec"
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/server/dispatch"
 	"example.com/muster/server/state"
@@ -126,7 +127,7 @@ func (s *System) replicate(ctx context.Context, log state.Log) {
 			lastFailure = err.Error()
 			s.opts.Logger.Warn("ACL replication failed; the local copy stays in force", "primary", s.opts.PrimaryDatacenter, "error", err)
 		}
-		pause(ctx, retry, changed)
+		notify.Sleep(ctx, retry, changed)
 		retry = min(2*retry, lastRetry)
 	}
 }
@@ -220,7 +221,7 @@ func forward[Q, R any](ctx context.Context, s *System, c *dispatch.Context, m rp
 	defer cancel()
 	for v := s.store.View(); ctx.Err() == nil && !bytes.Equal(state.ACLHash(v, want.ACLRef), want.Hash); v = s.store.View() {
 		watch := v.Watch()
-		pause(ctx, catchUpWait, watch.C())
+		notify.Sleep(ctx, catchUpWait, watch.C())
 		watch.Stop()
 	}
 	return r, nil

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/notify"
 	"example.com/muster/server/state"
 )
 
@@ -25,7 +26,7 @@ const (
 type Coordinates struct {
 	log    state.Log
 	logger hclog.Logger
-	queued chan struct{}
+	queued notify.Bell
 
 	mu      sync.Mutex
 	pending map[string]*model.NodeCoordinate
@@ -33,7 +34,7 @@ type Coordinates struct {
 
 // NewCoordinates returns an empty queue.
 func NewCoordinates(log state.Log, logger hclog.Logger) *Coordinates {
-	return &Coordinates{log: log, logger: logger, queued: make(chan struct{}, 1), pending: map[string]*model.NodeCoordinate{}}
+	return &Coordinates{log: log, logger: logger, queued: notify.NewBell(), pending: map[string]*model.NodeCoordinate{}}
 }
 
 // Queue keeps a node's coordinate for the next write, in place of any earlier one.
@@ -41,10 +42,7 @@ func (c *Coordinates) Queue(update *model.NodeCoordinate) {
 	c.mu.Lock()
 	c.pending[strings.ToLower(update.Node)] = update
 	c.mu.Unlock()
-	select {
-	case c.queued <- struct{}{}:
-	default:
-	}
+	c.queued.Ring()
 }
 
 func (c *Coordinates) take() []*model.NodeCoordinate {
@@ -69,9 +67,7 @@ func (c *Coordinates) Run(ctx context.Context) error {
 				c.logger.Warn("could not store network coordinates", "error", err)
 			}
 		}
-		select {
-		case <-time.After(coordinatePeriod):
-		case <-ctx.Done():
+		if !notify.Sleep(ctx, coordinatePeriod, nil) {
 			return nil
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"example.com/muster/internal/notify"
 	"example.com/muster/server/internal/db"
 	"example.com/muster/server/state"
 )
@@ -155,9 +156,7 @@ func (s *SessionTimers) end(ctx context.Context, ids []string, restored *db.Watc
 			return
 		}
 		s.logger.Warn("could not end sessions whose TTL ran out; trying again", "count", len(ids), "error", err)
-		select {
-		case <-time.After(expiryRetry):
-		case <-ctx.Done():
+		if !notify.Sleep(ctx, expiryRetry, nil) {
 			return
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"example.com/muster/internal/notify"
 	"example.com/muster/server/state"
 )
 
@@ -31,10 +32,8 @@ func NewTombstoneReaper(store *state.Store, log state.Log, logger hclog.Logger) 
 func (r *TombstoneReaper) Run(ctx context.Context) error {
 	for {
 		upTo := r.store.View().Index()
-		select {
-		case <-ctx.Done():
+		if !notify.Sleep(ctx, tombstoneAge, nil) {
 			return nil
-		case <-time.After(tombstoneAge):
 		}
 		if !state.HasTombstones(r.store.View()) {
 			continue

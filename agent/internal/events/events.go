@@ -11,6 +11,7 @@ import (
 
 	"example.com/muster/internal/calls"
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/notify"
 )
 
 const (
@@ -46,7 +47,7 @@ type Log struct {
 	mu sync.Mutex
 	// ring has the oldest first. It is replaced, never changed, so readers need no copy.
 	ring    []entry
-	changed chan struct{}
+	changed notify.Signal
 }
 
 // New returns an empty Log.
@@ -57,7 +58,7 @@ func New(opts Options) *Log {
 	if opts.Services == nil {
 		opts.Services = func() []*model.NodeService { return nil }
 	}
-	return &Log{opts: opts, queue: make(chan delivery, queueSize), changed: make(chan struct{})}
+	return &Log{opts: opts, queue: make(chan delivery, queueSize)}
 }
 
 // Deliver takes a user event from gossip. It never blocks, and does not change payload.
@@ -96,14 +97,14 @@ func (l *Log) ingest(d delivery) {
 	ring = slices.Concat(ring[max(len(ring)+1-ringSize, 0):], []entry{{id, e}})
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	close(l.changed)
-	l.ring, l.changed = ring, make(chan struct{})
+	l.ring = ring
+	l.changed.Fire()
 }
 
 func (l *Log) snapshot() (ring []entry, changed <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.ring, l.changed
+	return l.ring, l.changed.C()
 }
 
 func (l *Log) wanted(e *model.UserEvent) bool {

@@ -14,6 +14,7 @@ import (
 
 	"example.com/muster/agent/httpapi"
 	"example.com/muster/internal/acl"
+	"example.com/muster/internal/notify"
 )
 
 const maxSeconds = 600
@@ -89,9 +90,6 @@ func record(c *httpapi.Call, usual uint64, start func(io.Writer) error, stop fun
 		return httpapi.Errorf(http.StatusConflict, "%v; wait for that to end", err)
 	}
 	defer stop()
-	select {
-	case <-time.After(time.Duration(seconds) * time.Second):
-	case <-c.Context().Done():
-	}
+	notify.Sleep(c.Context(), time.Duration(seconds)*time.Second, nil)
 	return nil
 }

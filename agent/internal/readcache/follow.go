@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
 )
 
@@ -44,7 +45,7 @@ func (vs *Views[K, V]) ask(ctx context.Context, src Source[V], req rpc.Request, 
 
 // follow keeps v fresh until it is dropped.
 func (vs *Views[K, V]) follow(ctx context.Context, v *view[K, V], src Source[V], last *Snapshot[V]) {
-	for backoff, rest := time.Duration(0), time.Duration(0); pause(ctx, rest); {
+	for backoff, rest := time.Duration(0), time.Duration(0); notify.Sleep(ctx, rest, nil); {
 		req, began := *src.Request, time.Now()
 		// After a failure the read does not block, so that recovery shows at once.
 		if backoff == 0 {

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
 )
 
@@ -121,19 +122,8 @@ func (c *Cache[V]) nextChange(ctx context.Context, req rpc.Request) (*rpc.Respon
 			return resp, err
 		}
 		req.MinIndex = resp.Index
-		if !pause(ctx, leastRound-time.Since(began)) {
+		if !notify.Sleep(ctx, leastRound-time.Since(began), nil) {
 			return nil, ctx.Err()
 		}
 	}
-}
-
-// pause waits for d, and reports whether ctx is still alive.
-func pause(ctx context.Context, d time.Duration) bool {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err() == nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"example.com/muster/internal/datadir"
+	"example.com/muster/internal/notify"
 )
 
 // File is where tokens set through the API are kept, in the data directory.
@@ -76,13 +77,13 @@ type Store struct {
 	mu        sync.Mutex
 	config    Config
 	overrides map[Kind]override
-	changed   chan struct{}
+	changed   notify.Signal
 }
 
 // New returns a Store. dir is nil unless acl.enable_token_persistence is set.
 // A damaged file is reported and ignored, so that the configured tokens still work.
 func New(config Config, dir *datadir.Dir, logger hclog.Logger) *Store {
-	s := &Store{dir: dir, logger: logger, overrides: map[Kind]override{}, changed: make(chan struct{})}
+	s := &Store{dir: dir, logger: logger, overrides: map[Kind]override{}}
 	s.inForce.Store(&Config{})
 	if dir != nil {
 		var saved map[Kind]override
@@ -153,17 +154,12 @@ func (s *Store) publish() {
 		next[kind] = o.Token
 	}
 	if !maps.Equal(next, *s.inForce.Swap(&next)) {
-		close(s.changed)
-		s.changed = make(chan struct{})
+		s.changed.Fire()
 	}
 }
 
 // Changed returns a channel that is closed at the next change to any token.
-func (s *Store) Changed() <-chan struct{} {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.changed
-}
+func (s *Store) Changed() <-chan struct{} { return s.changed.C() }
 
 func (s *Store) get(kind Kind) string { return (*s.inForce.Load())[kind] }
 

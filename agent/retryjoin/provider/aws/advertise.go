@@ -14,6 +14,7 @@ import (
 
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/agent/retryjoin/provider/internal/restapi"
+	"example.com/muster/internal/notify"
 )
 
 // ECS reports a container's network and ports a moment after it has started.
@@ -110,10 +111,8 @@ func ownContainer(ctx context.Context) (containerMetadata, error) {
 		if err != nil || container.KnownStatus == "RUNNING" || container.KnownStatus == "" || container.hasOwnInterface() {
 			return container, err
 		}
-		select {
-		case <-ctx.Done():
+		if !notify.Sleep(ctx, containerPollInterval, nil) {
 			return container, ctx.Err()
-		case <-time.After(containerPollInterval):
 		}
 	}
 	return containerMetadata{}, errors.New("the ECS task metadata never showed this container as running")
