@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/safetext"
 )
 
 // The grpc.health.v1 protocol is one unary call with one field each way, which
@@ -33,7 +34,7 @@ func probeGRPC(ctx context.Context, def *model.CheckDefinition, opts Options) Re
 	status, err := callHealth(ctx, def, opts)
 	switch {
 	case err != nil:
-		return critical("gRPC check %s: %s", def.GRPC, Clip(explain(ctx, withoutURL(err)).Error(), opts.OutputLimit(def)))
+		return critical("gRPC check %s: %s", def.GRPC, Clip(explain(ctx, safetext.WithoutURL(err)).Error(), opts.OutputLimit(def)))
 	case status != grpcServing:
 		names := map[uint64]string{0: "UNKNOWN", 2: "NOT_SERVING", 3: "SERVICE_UNKNOWN"}
 		return critical("gRPC check %s: serving status %s", def.GRPC, cmp.Or(names[status], strconv.FormatUint(status, 10)))

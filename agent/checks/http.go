@@ -3,7 +3,6 @@ package checks
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,6 +10,7 @@ import (
 	"strings"
 
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/safetext"
 )
 
 // maxHeaderBytes bounds what a checked service can make the agent hold.
@@ -19,7 +19,7 @@ const maxHeaderBytes = 256 << 10
 func probeHTTP(ctx context.Context, def *model.CheckDefinition, opts Options) Result {
 	req, err := http.NewRequestWithContext(ctx, cmp.Or(def.Method, http.MethodGet), def.HTTP, strings.NewReader(def.Body))
 	if err != nil {
-		return critical("HTTP check: %v", withoutURL(err))
+		return critical("HTTP check: %v", safetext.WithoutURL(err))
 	}
 	setHeaders(req, def.Header)
 	// Credentials and the query may be secret, and the output is widely readable.
@@ -41,7 +41,7 @@ func probeHTTP(ctx context.Context, def *model.CheckDefinition, opts Options) Re
 	}
 	resp, err := client.Do(req)
 	if err != nil {
-		return critical("%s: %s", what, Clip(explain(ctx, withoutURL(err)).Error(), DefaultOutputMaxSize))
+		return critical("%s: %s", what, Clip(explain(ctx, safetext.WithoutURL(err)).Error(), DefaultOutputMaxSize))
 	}
 	defer resp.Body.Close()
 
@@ -73,11 +73,4 @@ func setHeaders(req *http.Request, header map[string][]string) {
 	if req.Header.Get("Accept") == "" {
 		req.Header.Set("Accept", "text/plain, text/*, */*")
 	}
-}
-
-func withoutURL(err error) error {
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		return wrapped.Err
-	}
-	return err
 }

@@ -6,7 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
+
+	"example.com/muster/internal/safetext"
 )
 
 // maxListed bounds the addresses and skips named on one source's line.
@@ -38,14 +39,9 @@ func (s Status) Stats() map[string]string {
 		stats[fmt.Sprintf("notice_%d", i+1)] = fmt.Sprintf("%s: %s; %s", n.Reason, n.Detail, n.Hint)
 	}
 	for key, value := range stats {
-		stats[key] = oneLine(value)
+		stats[key] = safetext.OneLine(value)
 	}
 	return stats
-}
-
-// oneLine keeps a program's or a service's words from forging lines or moving a terminal's cursor.
-func oneLine(text string) string {
-	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || unicode.IsControl(r) }), " ")
 }
 
 // Summary words the source's last result, with its failed addresses first.

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"example.com/muster/internal/safetext"
 )
 
 const (
@@ -55,7 +57,7 @@ func (t *story) tell(now time.Time, s Status, d Finding, settled bool) bool {
 	t.remindAt = now.Add(t.reminder)
 	switch {
 	case d.Reason != "":
-		t.log.Warn(oneLine(d.Detail), "state", s.State, "reason", d.Reason, "attempts", s.Attempts, "hint", oneLine(d.Hint))
+		t.log.Warn(safetext.OneLine(d.Detail), "state", s.State, "reason", d.Reason, "attempts", s.Attempts, "hint", safetext.OneLine(d.Hint))
 	case s.State == StateJoined && last.State == StateJoined:
 		t.log.Info("the problem has cleared", "was", last.Reason)
 	case s.State == StateJoined:

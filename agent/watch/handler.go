@@ -5,11 +5,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"os"
 	"runtime"
 	"slices"
@@ -18,6 +16,7 @@ import (
 
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/proc"
+	"example.com/muster/internal/safetext"
 )
 
 const defaultHTTPTimeout = 10 * time.Second
@@ -58,7 +57,7 @@ func post(ctx context.Context, conf *model.WatchHTTPHandler, body io.Reader, ind
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, cmp.Or(conf.Method, http.MethodPost), conf.Path, body)
 	if err != nil {
-		return withoutURL(err)
+		return safetext.WithoutURL(err)
 	}
 	for name, values := range conf.Header {
 		for _, value := range values {
@@ -76,19 +75,11 @@ func post(ctx context.Context, conf *model.WatchHTTPHandler, body io.Reader, ind
 	}}
 	resp, err := client.Do(req)
 	if err != nil {
-		return fmt.Errorf("%s: %w", req.URL.Host, withoutURL(err))
+		return fmt.Errorf("%s: %w", req.URL.Host, safetext.WithoutURL(err))
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode/100 != 2 {
 		return fmt.Errorf("%s answered with status %d", req.URL.Host, resp.StatusCode)
 	}
 	return nil
-}
-
-// withoutURL drops the URL from an error: a webhook's path is often its secret.
-func withoutURL(err error) error {
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		return wrapped.Err
-	}
-	return err
 }

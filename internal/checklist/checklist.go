@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
+
+	"example.com/muster/internal/safetext"
 )
 
 // Status is the outcome of one check.
@@ -64,13 +65,13 @@ func (r Report) Print(w io.Writer) error {
 	marks := map[Status]string{OK: "ok", Warning: "WARNING", Failed: "FAILED", NotChecked: "not checked"}
 	var out strings.Builder
 	line := func(mark, name, text string) {
-		fmt.Fprintf(&out, "  %-11s  %-11s  %s\n", mark, oneLine(name), oneLine(text))
+		fmt.Fprintf(&out, "  %-11s  %-11s  %s\n", mark, safetext.OneLine(name), safetext.OneLine(text))
 	}
 	subject, skipped := "", 0
 	for _, c := range r.Checks {
 		if c.Subject != subject {
 			subject = c.Subject
-			fmt.Fprintln(&out, oneLine(subject))
+			fmt.Fprintln(&out, safetext.OneLine(subject))
 		}
 		if c.Status == NotChecked {
 			skipped++
@@ -89,9 +90,4 @@ func (r Report) Print(w io.Writer) error {
 	fmt.Fprintf(&out, "\nProblems: %d. Warnings: %d. Not checked: %d.\n", r.Problems, r.Warnings, skipped)
 	_, err := io.WriteString(w, out.String())
 	return err
-}
-
-// oneLine keeps a peer's or a service's words from forging lines or moving a terminal's cursor.
-func oneLine(text string) string {
-	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || unicode.IsControl(r) }), " ")
 }

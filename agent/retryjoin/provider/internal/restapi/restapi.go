@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"example.com/muster/agent/retryjoin"
+	"example.com/muster/internal/safetext"
 )
 
 const (
@@ -88,7 +89,7 @@ type Caller struct {
 func (c Caller) Get(ctx context.Context, target string, limit int64) ([]byte, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 	if err != nil {
-		return nil, withoutURL(err)
+		return nil, safetext.WithoutURL(err)
 	}
 	req.Header.Set("Accept", "application/json")
 	req.Header.Set("User-Agent", "muster")
@@ -98,9 +99,9 @@ func (c Caller) Get(ctx context.Context, target string, limit int64) ([]byte, er
 	}
 	resp, err := c.Client.Do(req)
 	if ReasonOf(err) != "" {
-		return nil, withoutURL(err)
+		return nil, safetext.WithoutURL(err)
 	} else if err != nil {
-		return nil, fmt.Errorf("no answer from %s: %w", req.URL.Host, withoutURL(err))
+		return nil, fmt.Errorf("no answer from %s: %w", req.URL.Host, safetext.WithoutURL(err))
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode/100 != 2 {
@@ -145,12 +146,4 @@ func Pages(fetch func(cursor string) (next string, err error)) error {
 		seen[next], cursor = true, next
 	}
 	return fmt.Errorf("the API sent more than %d pages; narrow the query", maxPages)
-}
-
-// withoutURL drops the URL from a client's error, since a query may hold a secret.
-func withoutURL(err error) error {
-	if urlErr := (*url.Error)(nil); errors.As(err, &urlErr) {
-		return urlErr.Err
-	}
-	return err
 }
