@@ -149,7 +149,7 @@ func TestDoctorChecksAConfigAndChangesNothing(t *testing.T) {
 	ca := explainCA(t)
 	doctorOffline(n, 1, explainTLS(t, ca, ca, "c1", -time.Second)).want("agent", "certificate", "failed", "expired")
 	taken := c.NextIP().String()
-	explainListen(t, taken+":8500", func(net.Conn) {})
+	harness.Listen(t, taken+":8500", func(net.Conn) {})
 	doctorOffline(n, 1, fmt.Sprintf("client_addr = %q", taken)).want("agent", "port", "failed", "HTTP", "ports.http")
 
 	// After a rotation only the saved keyring is right, and the config's key is stale.

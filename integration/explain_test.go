@@ -4,11 +4,9 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -73,83 +71,6 @@ func explainSingle(c *harness.Cluster, name string, hcl ...string) *harness.Node
 	return s
 }
 
-// explainListen serves each connection to addr until the test ends.
-func explainListen(t *testing.T, addr string, serve func(net.Conn)) {
-	t.Helper()
-	l, err := net.Listen("tcp", addr)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = l.Close() })
-	go func() {
-		for {
-			conn, err := l.Accept()
-			if err != nil {
-				return
-			}
-			go func() {
-				defer conn.Close()
-				serve(conn)
-			}()
-		}
-	}()
-}
-
-// explainForwardTCP is a port mapping that leaves UDP out.
-func explainForwardTCP(t *testing.T, from, to string) {
-	t.Helper()
-	explainListen(t, from, func(in net.Conn) {
-		out, err := net.Dial("tcp", to)
-		if err != nil {
-			return
-		}
-		defer out.Close()
-		go func() {
-			_, _ = io.Copy(out, in)
-			_ = out.(*net.TCPConn).CloseWrite()
-		}()
-		_, _ = io.Copy(in, out)
-	})
-}
-
-// explainForwardUDP is the other half of the mapping, with a socket for each sender as a NAT has.
-func explainForwardUDP(t *testing.T, from, to string) {
-	t.Helper()
-	front, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(from)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	var wg sync.WaitGroup
-	t.Cleanup(func() {
-		_ = front.Close()
-		wg.Wait()
-	})
-	wg.Go(func() {
-		backs, packet := map[netip.AddrPort]net.Conn{}, make([]byte, 2048)
-		for {
-			n, sender, err := front.ReadFromUDPAddrPort(packet)
-			if err != nil {
-				return
-			}
-			if backs[sender] == nil {
-				back, err := net.Dial("udp", to)
-				if err != nil {
-					continue
-				}
-				defer back.Close()
-				backs[sender] = back
-				wg.Go(func() {
-					reply := make([]byte, 2048)
-					for n, err := back.Read(reply); err == nil; n, err = back.Read(reply) {
-						_, _ = front.WriteToUDPAddrPort(reply[:n], sender)
-					}
-				})
-			}
-			_, _ = backs[sender].Write(packet[:n])
-		}
-	})
-}
-
 func TestExplainSourceFailures(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
@@ -185,7 +106,7 @@ func TestExplainAddressesWithNoServer(t *testing.T) {
 	explainReason(n, "refused", server.Addr(8301), "start the agent")
 
 	silent := c.NextIP().String() + ":8301"
-	explainListen(t, silent, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
+	harness.Listen(t, silent, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
 	explainReload(n, silent)
 	explainReason(n, "timeout", silent, "gave no answer")
 
@@ -306,7 +227,7 @@ func TestExplainUDPBlockedBehindATCPOnlyMapping(t *testing.T) {
 	c := harness.New(t)
 	server, outer := explainSingle(c, "s1"), c.NextIP().String()
 	n := c.Client("c1", []*harness.Node{server}, fmt.Sprintf("advertise_addr = %q\nadvertise_ports { serf_lan = 9301 }", outer))
-	explainForwardTCP(t, outer+":9301", n.Addr(8301))
+	harness.ForwardTCP(t, outer+":9301", n.Addr(8301))
 	if join := explainReason(n.Start(), "udp_blocked", "s1", outer+":9301", "UDP port 9301"); join["state"] != "joined" {
 		t.Errorf("state = %s", join["state"])
 	}
@@ -316,7 +237,7 @@ func TestExplainUDPBlockedBehindATCPOnlyMapping(t *testing.T) {
 	if status := server.Members()["c1"]; status != 1 || strings.Contains(server.Log(), "member-failed") {
 		t.Errorf("the member did not stay alive: status %d", status)
 	}
-	explainForwardUDP(t, outer+":9301", n.Addr(8301))
+	harness.ForwardUDP(t, outer+":9301", n.Addr(8301))
 	explainCleared(n)
 	server.WaitJoin("notice_1", "")
 }
@@ -335,8 +256,8 @@ func TestExplainAdvertiseUnreachable(t *testing.T) {
 		return nil
 	})
 	explainReason(n, "advertise_unreachable")
-	explainForwardTCP(t, outer+":8301", n.Addr(8301))
-	explainForwardUDP(t, outer+":8301", n.Addr(8301))
+	harness.ForwardTCP(t, outer+":8301", n.Addr(8301))
+	harness.ForwardUDP(t, outer+":8301", n.Addr(8301))
 	explainCleared(n)
 }
 
@@ -351,7 +272,7 @@ func TestExplainRPCUnreachable(t *testing.T) {
 		t.Errorf("ready: %+v", reply)
 	}
 	doctorRun(n, 1).want("peer "+server.Addr(8301), "rpc", "failed", "rpc_unreachable", "tcp dport 9300")
-	explainForwardTCP(t, server.Addr(9300), server.Addr(8300))
+	harness.ForwardTCP(t, server.Addr(9300), server.Addr(8300))
 	explainCleared(n, server)
 }
 

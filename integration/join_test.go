@@ -174,7 +174,7 @@ func TestJoinReachingOnlyItselfIsNotJoining(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	first, second, mapped := c.Server("s1", 2), c.Server("s2", 2), c.NextIP().String()+":8301"
-	explainForwardTCP(t, mapped, first.Addr(8301))
+	harness.ForwardTCP(t, mapped, first.Addr(8301))
 	list := harness.WriteFile(t, filepath.Join(c.Dir, "list"), first.IP.String())
 	first.RetryJoin, first.Args = []string{first.IP.String(), mapped, fmt.Sprintf("provider=file path='%s'", list)}, []string{"-retry-interval=300ms"}
 	join := explainReason(first.Start(), "only_self", "bootstrap_expect = 1")

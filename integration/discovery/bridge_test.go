@@ -1,8 +1,6 @@
 package discovery
 
 import (
-	"io"
-	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -12,35 +10,6 @@ import (
 	"example.com/muster/internal/cloudmock"
 )
 
-// forward passes TCP connections on, as a host's port mapping does.
-func forward(t *testing.T, from netip.AddrPort, to string) {
-	t.Helper()
-	listener, err := net.Listen("tcp", from.String())
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = listener.Close() })
-	pipe := func(dst, src net.Conn) {
-		_, _ = io.Copy(dst, src)
-		_ = dst.Close()
-	}
-	go func() {
-		for {
-			outer, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			inner, err := net.Dial("tcp", to)
-			if err != nil {
-				_ = outer.Close()
-				continue
-			}
-			go pipe(inner, outer)
-			go pipe(outer, inner)
-		}
-	}()
-}
-
 func TestBridgeModeTaskIsFoundAndReachedThroughItsHost(t *testing.T) {
 	t.Parallel()
 	c, ports := harness.New(t), map[int]int{8300: 18300, 8301: 18301}
@@ -48,7 +17,7 @@ func TestBridgeModeTaskIsFoundAndReachedThroughItsHost(t *testing.T) {
 	task.Env = append(cloudmock.NewIMDS(t, cloudmock.Host{PrivateIP: host.String()}).Env(),
 		cloudmock.NewTaskMetadata(t, cloudmock.Container{NetworkMode: "bridge", IP: task.IP.String(), Ports: ports}).Env()...)
 	for inside, outside := range ports {
-		forward(t, netip.AddrPortFrom(host, uint16(outside)), task.Addr(uint16(inside)))
+		harness.ForwardTCP(t, netip.AddrPortFrom(host, uint16(outside)).String(), task.Addr(uint16(inside)))
 	}
 
 	client := c.Node("c1", `retry_interval = "1s"`)

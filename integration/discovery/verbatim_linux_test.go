@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -104,9 +103,9 @@ func (m machine) cli(t *testing.T, args ...string) string {
 func onSwitch(t *testing.T, mockURL string, env []string) []string {
 	addr := strings.TrimPrefix(mockURL, "http://")
 	_, port, _ := net.SplitHostPort(addr)
-	offered := netip.MustParseAddrPort(switchIP + ":" + port)
-	forward(t, offered, addr)
-	return strings.Fields(strings.ReplaceAll(strings.Join(env, " "), addr, offered.String()))
+	offered := net.JoinHostPort(switchIP, port)
+	harness.ForwardTCP(t, offered, addr)
+	return strings.Fields(strings.ReplaceAll(strings.Join(env, " "), addr, offered))
 }
 
 // An ECS command array and a Windows client's file, as they were written for Consul, with nothing added.
