@@ -46,7 +46,7 @@ func critical(format string, args ...any) Result {
 // Options are the agent's settings that apply to every check.
 type Options struct {
 	// OutputMaxSize caps the output that is kept, in bytes. A check may ask for
-	// less. Zero means DefaultOutputMaxSize.
+	// less. Zero means defaultOutputMaxSize.
 	OutputMaxSize int
 	// TLS, if set, gives the roots and the client certificate for checks that
 	// use TLS (enable_agent_tls_for_checks). It is called for every run, so
@@ -81,7 +81,7 @@ func Run(ctx context.Context, def *model.CheckDefinition, opts Options, report f
 			return
 		case <-timer.C:
 		}
-		result := Probe(ctx, def, opts)
+		result := probeOnce(ctx, def, opts)
 		if ctx.Err() != nil {
 			return
 		}
@@ -92,8 +92,8 @@ func Run(ctx context.Context, def *model.CheckDefinition, opts Options, report f
 	}
 }
 
-// Probe runs a valid HTTP, TCP, UDP, gRPC, H2 ping or script check once.
-func Probe(ctx context.Context, def *model.CheckDefinition, opts Options) Result {
+// probeOnce runs a valid HTTP, TCP, UDP, gRPC, H2 ping or script check once.
+func probeOnce(ctx context.Context, def *model.CheckDefinition, opts Options) Result {
 	var probe func(context.Context, *model.CheckDefinition, Options) Result
 	timeout := defaultTimeout
 	switch def.Type() {

@@ -41,7 +41,7 @@ func probeHTTP(ctx context.Context, def *model.CheckDefinition, opts Options) Re
 	}
 	resp, err := client.Do(req)
 	if err != nil {
-		return critical("%s: %s", what, Clip(explain(ctx, safetext.WithoutURL(err)).Error(), DefaultOutputMaxSize))
+		return critical("%s: %s", what, Clip(explain(ctx, safetext.WithoutURL(err)).Error(), defaultOutputMaxSize))
 	}
 	defer resp.Body.Close()
 

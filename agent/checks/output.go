@@ -8,12 +8,12 @@ import (
 	"example.com/muster/internal/model"
 )
 
-// DefaultOutputMaxSize is the default of check_output_max_size.
-const DefaultOutputMaxSize = 4096
+// defaultOutputMaxSize is the default of check_output_max_size.
+const defaultOutputMaxSize = 4096
 
 // OutputLimit returns how many bytes of the check's output are kept.
 func (o Options) OutputLimit(def *model.CheckDefinition) int {
-	limit := cmp.Or(o.OutputMaxSize, DefaultOutputMaxSize)
+	limit := cmp.Or(o.OutputMaxSize, defaultOutputMaxSize)
 	return min(limit, cmp.Or(def.OutputMaxSize, limit))
 }
 

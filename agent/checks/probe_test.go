@@ -25,7 +25,7 @@ func expect(t *testing.T, def model.CheckDefinition, opts Options, status, outpu
 	if def.Timeout == 0 {
 		def.Timeout = model.Duration(time.Minute)
 	}
-	got := Probe(t.Context(), &def, opts)
+	got := probeOnce(t.Context(), &def, opts)
 	if got.Status != status || !strings.Contains(got.Output, output) {
 		t.Errorf("got %s %.200q, want %s with %q", got.Status, got.Output, status, output)
 	}

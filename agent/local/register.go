@@ -76,14 +76,9 @@ func (s *State) RemoveService(id string, permit Permit) error {
 	s.edit.Lock()
 	defer s.edit.Unlock()
 	if s.services[id] == nil {
-		return UnknownService(id)
+		return refuse(ErrNotFound, "Unknown service ID %q. Ensure that the service ID is passed, not the service name.", id)
 	}
 	return s.submit(s.removal(id), permit)
-}
-
-// UnknownService returns the ErrNotFound for a service ID.
-func UnknownService(id string) error {
-	return refuse(ErrNotFound, "Unknown service ID %q. Ensure that the service ID is passed, not the service name.", id)
 }
 
 func (s *State) removal(serviceID string) *change {

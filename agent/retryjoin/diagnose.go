@@ -3,8 +3,6 @@ package retryjoin
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 )
 
 // reasonInfo declares how a reason weighs against the others.
@@ -45,9 +43,6 @@ var catalog = map[Reason]reasonInfo{
 	ReasonNoAddresses:          {weight: 12, hint: "check the filter and the region, and that the servers are running and tagged"},
 	ReasonOnlySelf:             {weight: 10},
 }
-
-// Reasons lists every reason code.
-func Reasons() []Reason { return slices.Sorted(maps.Keys(catalog)) }
 
 // Diagnose picks the root cause out of a status. Its Reason is empty when all is well.
 func Diagnose(s Status) Finding {

@@ -1,6 +1,7 @@
 package retryjoin
 
 import (
+	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -90,12 +91,12 @@ func TestTroubleshootingCoversEveryReasonKeyAndState(t *testing.T) {
 		slices.Sort(found)
 		return found
 	}
-	page := read("../../docs/troubleshooting.md")
-	if entries := matches("(?m)^### `(\\w+)`", page); !slices.Equal(entries, Reasons()) {
-		t.Errorf("the page has entries for\n%v\nand the reasons are\n%v", entries, Reasons())
+	page, reasons := read("../../docs/troubleshooting.md"), slices.Sorted(maps.Keys(catalog))
+	if entries := matches("(?m)^### `(\\w+)`", page); !slices.Equal(entries, reasons) {
+		t.Errorf("the page has entries for\n%v\nand the reasons are\n%v", entries, reasons)
 	}
-	if declared := matches(`(?:Reason|Code) += "(\w+)"`, read("reason.go")+read("../../internal/fault/fault.go")); !slices.Equal(slices.Compact(declared), Reasons()) {
-		t.Errorf("the declared codes are\n%v\nand those with a weight are\n%v", declared, Reasons())
+	if declared := matches(`(?:Reason|Code) += "(\w+)"`, read("reason.go")+read("../../internal/fault/fault.go")); !slices.Equal(slices.Compact(declared), reasons) {
+		t.Errorf("the declared codes are\n%v\nand those with a weight are\n%v", declared, reasons)
 	}
 	words := StatOrder()
 	for _, state := range matches(`State += "(\w+)"`, read("status.go")) {
