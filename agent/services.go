@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"crypto/tls"
 	"maps"
 	"net/netip"
 	"slices"
@@ -15,8 +16,13 @@ import (
 // startLocal starts what keeps this node's own entries in the catalog.
 func (a *Agent) startLocal(context.Context) (err error) {
 	c, lan := a.config, a.node.LAN()
+	var checkTLS func() *tls.Config
+	if c.Health.AgentTLS {
+		checkTLS = a.tls.OutgoingCheck
+	}
 	a.local, err = local.New(local.Options{
-		NodeID: a.nodeID, NodeName: c.Node.Name, Datacenter: c.Datacenter, Address: c.Network.AdvertiseAddr.String(),
+		CheckTLS: checkTLS,
+		NodeID:   a.nodeID, NodeName: c.Node.Name, Datacenter: c.Datacenter, Address: c.Network.AdvertiseAddr.String(),
 		Dir: a.dir, Catalog: local.NewCatalog(a.rpc), Logger: a.log.Named("services"), ClusterSize: lan.Size,
 		Tokens: func() local.Tokens {
 			return local.Tokens{Agent: a.tokens.Agent(), Default: a.tokens.Default(), ConfigFile: a.tokens.Registration()}
@@ -52,7 +58,7 @@ func (a *Agent) localConfig(c *config.Config) local.Config {
 	return local.Config{
 		Services: c.Services, Checks: c.Checks, NodeMeta: c.Node.Meta, TaggedAddresses: tagged,
 		EnableScriptChecks: health.ScriptChecks, EnableLocalScriptChecks: health.LocalScriptChecks,
-		CheckUpdateInterval: health.UpdateInterval, CheckOutputMaxSize: health.OutputMaxSize,
+		CheckUpdateInterval: health.UpdateInterval, CheckOutputMaxSize: health.OutputMaxSize, DiscardCheckOutput: health.DiscardOutput,
 	}
 }
 

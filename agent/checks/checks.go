@@ -56,7 +56,8 @@ type Options struct {
 
 func (o Options) tlsConfig(def *model.CheckDefinition) *tls.Config {
 	conf := &tls.Config{}
-	if o.TLS != nil {
+	// A target that is not verified could be anyone, and is not shown the agent's certificate.
+	if o.TLS != nil && !def.TLSSkipVerify {
 		if base := o.TLS(); base != nil {
 			conf = base.Clone()
 		}

@@ -25,7 +25,6 @@ func absentKeys() map[string]absence {
 	refuse("restrict the WAN gossip port with a firewall, and set encrypt", "serf_wan_allowed_cidrs")
 	refuse("Muster has no network segments", "segment")
 	refuse("Muster has no network segments", "segments")
-	refuse("checks do not use the agent's certificate or CA", "enable_agent_tls_for_checks")
 	refuse("set acl.tokens.initial_management, which closes the bootstrap route", "acl.msp_disable_bootstrap")
 	refuse(noEnterprise, "acl.tokens.managed_service_provider")
 	for key, provider := range map[string]string{"retry_join_ec2": "aws", "retry_join_azure": "azure", "retry_join_gce": "gce"} {
@@ -60,7 +59,7 @@ func absentKeys() map[string]absence {
 	ignore("the built-in UI is served at /ui/ and has no settings", "ui_dir", "ui_content_path", "ui_config.dir",
 		"ui_config.content_path", "ui_config.metrics_provider", "ui_config.metrics_provider_files",
 		"ui_config.metrics_provider_options_json", "ui_config.metrics_proxy", "ui_config.dashboard_url_templates", "ui_config.hcp_enabled")
-	ignore("Muster has no such setting", "advertise_reconnect_timeout", "cache", "discard_check_output", "discovery_max_stale",
+	ignore("Muster has no such setting", "advertise_reconnect_timeout", "cache", "discovery_max_stale",
 		"disable_http_unprintable_char_filter", "disable_kv_key_validation", "experiments", "rpc", "server_rejoin_age_max",
 		"use_streaming_backend", "limits.rpc_client_timeout", "http_config.use_cache",
 		"dns_config.use_cache", "dns_config.cache_max_age", "dns_config.recursor_strategy")

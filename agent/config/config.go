@@ -220,6 +220,9 @@ type Health struct {
 	LocalScriptChecks bool          `key:"enable_local_script_checks"`
 	UpdateInterval    time.Duration `key:"check_update_interval"`
 	OutputMaxSize     int           `key:"check_output_max_size"`
+	DiscardOutput     bool          `key:"discard_check_output"`
+	// AgentTLS makes checks trust the internal RPC CA, and offer the agent's certificate.
+	AgentTLS bool `key:"enable_agent_tls_for_checks"`
 }
 
 // Limits bounds what callers can ask for. Sizes are in bytes. For connection

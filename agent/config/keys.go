@@ -88,13 +88,15 @@ func (l *loader) agentKeys() map[string]reader {
 
 		"telemetry.metrics_prefix": text(&c.Telemetry.MetricsPrefix),
 
-		"services":                   list(&c.Services, l.asService),
-		"checks":                     list(&c.Checks, l.asNodeCheck),
-		"watches":                    list(&c.Watches, asWatch),
-		"enable_script_checks":       boolean(&c.Health.ScriptChecks),
-		"enable_local_script_checks": boolean(&c.Health.LocalScriptChecks),
-		"check_update_interval":      duration(&c.Health.UpdateInterval),
-		"check_output_max_size":      atLeast(&c.Health.OutputMaxSize, 1),
+		"services":                    list(&c.Services, l.asService),
+		"checks":                      list(&c.Checks, l.asNodeCheck),
+		"watches":                     list(&c.Watches, asWatch),
+		"enable_script_checks":        boolean(&c.Health.ScriptChecks),
+		"enable_local_script_checks":  boolean(&c.Health.LocalScriptChecks),
+		"check_update_interval":       duration(&c.Health.UpdateInterval),
+		"enable_agent_tls_for_checks": boolean(&c.Health.AgentTLS),
+		"discard_check_output":        boolean(&c.Health.DiscardOutput),
+		"check_output_max_size":       atLeast(&c.Health.OutputMaxSize, 1),
 	}
 }
 

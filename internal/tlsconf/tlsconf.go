@@ -195,6 +195,19 @@ func (c *Configurator) OutgoingRPC(datacenter string) *tls.Config {
 	return cfg
 }
 
+// OutgoingCheck returns the configuration for a health check that uses the agent's CA and certificate.
+func (c *Configurator) OutgoingCheck() *tls.Config {
+	s := c.current.Load()
+	cfg := s.rpc.base()
+	if len(s.rpc.cas) > 0 {
+		cfg.RootCAs = s.rpc.pool
+	}
+	if cert := cmp.Or(s.autoCert, s.rpc.cert); cert != nil {
+		cfg.Certificates = []tls.Certificate{*cert}
+	}
+	return cfg
+}
+
 // clientCertificate offers a configured certificate even if it will fail, so that the failure names
 // its cause. It holds back a useless auto_encrypt one, which would shut out the call that replaces it.
 func (c *Configurator) clientCertificate(req *tls.CertificateRequestInfo) (*tls.Certificate, error) {
