@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"example.com/muster/agent/config"
-	"example.com/muster/agent/coordinates"
+	"example.com/muster/agent/internal/coordinates"
 	"example.com/muster/agent/local"
 	"example.com/muster/internal/model"
 )

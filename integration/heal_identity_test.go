@@ -17,7 +17,7 @@ func healWantMembers(n *harness.Node, allowed ...string) {
 	}
 }
 
-// consul-helm#573
+// The case reported as hashicorp/consul-helm#573.
 func TestClustersThatFormedApartNeverMerge(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
@@ -57,7 +57,7 @@ func TestClustersThatFormedApartNeverMerge(t *testing.T) {
 	}
 }
 
-// nomad#3837
+// The case reported as hashicorp/nomad#3837.
 func TestAStrangerAtADeadMembersAddressJoinsNothing(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)

@@ -44,7 +44,7 @@ func TestReloadAppliesAtOnceAndKeepsAGoodConfig(t *testing.T) {
 	harness.Contains(t, client.Join()["source_2"], nobody.IP.String())
 }
 
-// consul#2782
+// The case reported as hashicorp/consul#2782.
 func TestRecoverRestoresALeaderFromOneSurvivor(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)

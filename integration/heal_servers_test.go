@@ -11,7 +11,7 @@ import (
 	"example.com/muster/integration/harness"
 )
 
-// consul#3722
+// The case reported as hashicorp/consul#3722.
 func TestClientsReturnWhenAllServersAreReplacedAtOnce(t *testing.T) {
 	t.Parallel()
 	for _, how := range []struct {
@@ -139,7 +139,7 @@ func TestLeaveTakesAServerOutOfRaftUnlessItIsNeeded(t *testing.T) {
 	leader.WaitVoters(servers...)
 }
 
-// consul#15940
+// The case reported as hashicorp/consul#15940.
 func TestCleanUpStopsAtBootstrapExpect(t *testing.T) {
 	t.Parallel()
 	servers := harness.New(t).Servers(4, "bootstrap_expect = 3", healQuickGossip)
@@ -173,7 +173,7 @@ func TestCleanUpStopsAtBootstrapExpect(t *testing.T) {
 	other.Put("healed", "yes")
 }
 
-// consul#4879
+// The case reported as hashicorp/consul#4879.
 func TestAReplacementTakesADeadServersNameButNotALiveOnes(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
@@ -193,7 +193,7 @@ func TestAReplacementTakesADeadServersNameButNotALiveOnes(t *testing.T) {
 	})
 }
 
-// consul#10700
+// The case reported as hashicorp/consul#10700.
 func TestTwentyRestartsBackToBack(t *testing.T) {
 	t.Parallel()
 	servers, client := harness.New(t).Form(3)

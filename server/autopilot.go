@@ -13,7 +13,7 @@ import (
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
-	"example.com/muster/server/consensus"
+	"example.com/muster/server/internal/consensus"
 	"example.com/muster/server/state"
 )
 

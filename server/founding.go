@@ -12,7 +12,7 @@ import (
 	"example.com/muster/internal/rpc"
 	"example.com/muster/server/dispatch"
 	"example.com/muster/server/formation"
-	"example.com/muster/server/raftstore"
+	"example.com/muster/server/internal/raftstore"
 )
 
 const (

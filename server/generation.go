@@ -8,7 +8,7 @@ import (
 
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/gossip"
-	"example.com/muster/server/raftstore"
+	"example.com/muster/server/internal/raftstore"
 )
 
 const (

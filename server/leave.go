@@ -14,8 +14,8 @@ import (
 
 	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
-	"example.com/muster/server/consensus"
 	"example.com/muster/server/dispatch"
+	"example.com/muster/server/internal/consensus"
 )
 
 const (

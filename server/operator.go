@@ -13,8 +13,8 @@ import (
 	"example.com/muster/internal/calls"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
-	"example.com/muster/server/consensus"
 	"example.com/muster/server/dispatch"
+	"example.com/muster/server/internal/consensus"
 	"example.com/muster/server/state"
 )
 

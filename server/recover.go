@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"example.com/muster/internal/datadir"
-	"example.com/muster/server/raftstore"
+	"example.com/muster/server/internal/raftstore"
 	"example.com/muster/server/state"
 )
 

@@ -13,9 +13,9 @@ import (
 	"example.com/muster/internal/rpc"
 	"example.com/muster/server/aclsystem"
 	"example.com/muster/server/autoca"
-	"example.com/muster/server/consensus"
 	"example.com/muster/server/dispatch"
 	"example.com/muster/server/endpoint"
+	"example.com/muster/server/internal/consensus"
 	"example.com/muster/server/leader"
 )
 

@@ -28,11 +28,11 @@ import (
 	"example.com/muster/internal/transport"
 	"example.com/muster/server/aclsystem"
 	"example.com/muster/server/autoca"
-	"example.com/muster/server/consensus"
 	"example.com/muster/server/dispatch"
 	"example.com/muster/server/endpoint"
 	"example.com/muster/server/formation"
-	"example.com/muster/server/raftstore"
+	"example.com/muster/server/internal/consensus"
+	"example.com/muster/server/internal/raftstore"
 	"example.com/muster/server/state"
 )
 
@@ -46,7 +46,7 @@ type Options struct {
 	RPC netip.AddrPort
 	TLS *tlsconf.Configurator
 
-	Raft      consensus.Tuning
+	Raft      RaftTuning
 	Autopilot model.AutopilotConfig
 	ACL       aclsystem.Options
 	AutoCA    autoca.Options
@@ -59,6 +59,9 @@ type Options struct {
 	Fail   func(error)
 	Logger hclog.Logger
 }
+
+// RaftTuning holds raft's timers and snapshot settings.
+type RaftTuning = consensus.Tuning
 
 // Limits bound calls and connections.
 type Limits struct {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"example.com/muster/internal/notify"
 	"github.com/hashicorp/go-uuid"
 )
 
@@ -64,8 +66,8 @@ type Runner struct {
 	opts    Options
 	view    atomic.Pointer[View] // not yet given to the machine
 	status  atomic.Pointer[Status]
-	wake    chan struct{}
-	changed chan struct{}
+	wake    notify.Bell
+	changed notify.Bell
 	formed  chan struct{} // closed when Commit has returned nil
 	stopped chan struct{}
 
@@ -91,7 +93,7 @@ func NewRunner(opts Options) (*Runner, error) {
 	}
 	r := &Runner{
 		opts: opts, machine: machine,
-		wake: make(chan struct{}, 1), changed: make(chan struct{}, 1),
+		wake: notify.NewBell(), changed: notify.NewBell(),
 		formed: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	r.status.Store(new(machine.Status()))
@@ -145,7 +147,7 @@ func (r *Runner) Run(ctx context.Context) error {
 func (r *Runner) SetView(v View) {
 	v.Servers = slices.Clone(v.Servers)
 	r.view.Store(&v)
-	signal(r.wake)
+	r.wake.Ring()
 }
 
 // HandlePledge serves the Pledge RPC. The answer is on disk when it returns.
@@ -242,7 +244,7 @@ func (r *Runner) awaitFormed() error {
 // step gives the machine one input. Unless it returns nil, the input's result
 // must not leave this server.
 func (r *Runner) step(input func(*Machine)) error {
-	defer signal(r.wake)
+	defer r.wake.Ring()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if closed(r.stopped) {
@@ -313,14 +315,7 @@ func (r *Runner) publish(s Status) {
 	}
 	if s.Phase != old.Phase || s.Alive != old.Alive || s.StoreError != old.StoreError ||
 		!slices.Equal(s.WaitingFor, old.WaitingFor) || !slices.Equal(s.Mismatch, old.Mismatch) {
-		signal(r.changed)
-	}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+		r.changed.Ring()
 	}
 }
 

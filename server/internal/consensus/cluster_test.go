@@ -14,7 +14,7 @@ import (
 
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/rpc"
-	"example.com/muster/server/raftstore"
+	"example.com/muster/server/internal/raftstore"
 	"example.com/muster/server/state"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
-	"example.com/muster/server/raftstore"
+	"example.com/muster/server/internal/raftstore"
 	"example.com/muster/server/state"
 )
 
