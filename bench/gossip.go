@@ -19,11 +19,13 @@ const (
 	seeds = 3
 	// joiners is how many members join at a time.
 	joiners = 8
+	// membersPerCore is how many can gossip at the default pace while they all join.
+	membersPerCore = 50
 )
 
 func (b *bench) gossip(ctx context.Context) error {
 	machine := b.machine()
-	t := table{{"Members", "Converged in, s", "Heap and stacks each, MB", "Per member known, bytes", "Idle CPU each, % of a core"}}
+	t := table{{"Members", "Timers slowed by", "Converged in, s", "Heap and stacks each, MB", "Per member known, bytes", "Idle CPU each, % of a core"}}
 	for _, size := range b.members {
 		b.progress("starting %s members", whole(size))
 		line, err := b.gossipAmong(ctx, size)
@@ -48,7 +50,7 @@ func (b *bench) gossipAmong(ctx context.Context, size int) ([]string, error) {
 	}()
 	before := liveMemory()
 	for i := range size {
-		p, err := startMember(i)
+		p, err := startMember(i, slowdown(size))
 		if err != nil {
 			return nil, err
 		}
@@ -67,13 +69,19 @@ func (b *bench) gossipAmong(ctx context.Context, size int) ([]string, error) {
 		idle = stats.Format(100 * float64(ownUsage().CPU-cpu) / float64(time.Since(since)) / float64(size))
 	}
 	memory := max(0, liveMemory()-before)
-	return []string{whole(size), took, stats.Format(megabytes(memory) / float64(size)), whole(int(memory) / max(known, 1)), idle}, ctx.Err()
+	return []string{whole(size), fmt.Sprint(slowdown(size), "×"), took, stats.Format(megabytes(memory) / float64(size)), whole(int(memory) / max(known, 1)), idle}, ctx.Err()
 }
 
-func startMember(i int) (*gossip.Pool, error) {
+// slowdown stretches the gossip timers of a pool whose members would otherwise starve one another of CPU,
+// and so declare one another failed.
+func slowdown(size int) int { return max(1, size/(membersPerCore*runtime.NumCPU())) }
+
+func startMember(i, slower int) (*gossip.Pool, error) {
 	addr := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 3, byte(i / 250), byte(1 + i%250)}), 0)
 	self := gossip.Member{Name: fmt.Sprint("m", i), ID: fmt.Sprintf("00000000-0000-4000-8000-%012d", i), Datacenter: "dc1", Addr: addr}
-	return gossip.Start(gossip.Options{Self: self, Bind: addr, Logger: hclog.NewNullLogger()})
+	second := time.Duration(slower) * time.Second
+	timers := gossip.Tuning{GossipInterval: second / 5, ProbeInterval: second, ProbeTimeout: second / 2}
+	return gossip.Start(gossip.Options{Self: self, Bind: addr, Tuning: timers, Logger: hclog.NewNullLogger()})
 }
 
 // converge joins the pools, and waits until each sees all alive or the time is up. It returns the sum of their sizes.
