@@ -82,7 +82,8 @@ func judge(mine, theirs card) *fault.Fault {
 	}
 	for _, pair := range [][2]card{{mine, theirs}, {theirs, mine}} {
 		a, b := pair[0], pair[1]
-		undecided := b.Fence == "" && (a.Fence != "" || b.Pin == a.Pin)
+		// A peer with no cluster may yet found one, unless a live server draws it in or it has the same pin.
+		undecided := b.Fence == "" && (a.Anchored || b.Pin == a.Pin)
 		if a.Pin != "" && ClusterID(b.Fence) != a.Pin && !undecided {
 			return pinFault(a, b)
 		}

@@ -30,6 +30,8 @@ type session struct {
 	conn net.Conn
 	from rpc.Origin
 	out  *writer
+	// unsettled is the caller's offer, until it has been judged by a server that has a cluster.
+	unsettled *offer
 	// gone ends with the connection. waits also ends when the server begins to stop.
 	gone, waits context.Context
 
@@ -39,8 +41,8 @@ type session struct {
 	blocked   map[uint32]context.CancelFunc
 }
 
-func (l *Listener) serveCalls(conn net.Conn, from rpc.Origin) {
-	s := &session{Listener: l, conn: conn, from: from, out: newWriter(conn), blocked: map[uint32]context.CancelFunc{}}
+func (l *Listener) serveCalls(conn net.Conn, o offer, from rpc.Origin) {
+	s := &session{Listener: l, conn: conn, unsettled: &o, from: from, out: newWriter(conn), blocked: map[uint32]context.CancelFunc{}}
 	gone, end := context.WithCancel(l.closed)
 	defer end()
 	waits, endWaits := context.WithCancelCause(gone)
@@ -96,6 +98,16 @@ func (s *session) begin(f frame) error {
 	if s.openCalls.Load() >= maxOpenCalls || s.openBytes.Load() >= maxOpenBytes {
 		s.reply(f.id, nil, rpc.Errorf(rpc.RateLimited, "this agent has too many calls open on the server; try again later"))
 		return nil
+	}
+	// A connection made before this server had a cluster must not outlive its joining another than the caller's.
+	if s.unsettled != nil {
+		if self := s.opts.Self(); judge(*s.unsettled, self, s.from).WrongServer {
+			s.reply(f.id, nil, rpc.Errorf(rpc.Unreachable, "the server now belongs to another cluster"))
+			s.out.send(kindGoAway, 0, nil)
+			return nil
+		} else if self.Cluster != "" {
+			s.unsettled = nil
+		}
 	}
 	req.From = s.from
 	ctx, id, size := s.gone, f.id, int64(len(f.payload))

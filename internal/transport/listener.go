@@ -124,7 +124,7 @@ func (l *Listener) serve(raw *net.TCPConn) {
 		l.opts.Raft(conn, o.From.RaftID)
 		return
 	}
-	l.serveCalls(conn, from)
+	l.serveCalls(conn, o, from)
 }
 
 // linger closes conn without a reset, which could destroy the refusal before the peer has read it.

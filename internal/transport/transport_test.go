@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -26,6 +27,8 @@ type rig struct {
 	pool     *Pool
 	dialer   *Dialer
 	target   Target
+	// cluster is the server's.
+	cluster atomic.Pointer[string]
 }
 
 func newRig(t *testing.T, handle rpc.CallerFunc) *rig {
@@ -34,11 +37,12 @@ func newRig(t *testing.T, handle rpc.CallerFunc) *rig {
 	if err != nil {
 		t.Fatal(err)
 	}
+	r := &rig{listener: l, target: Target{Addr: netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), l.Port()), RaftID: "s1"}}
+	r.cluster.Store(new("a"))
 	l.Serve(ListenOptions{
 		TLS: plain, RPC: handle, HandshakeTimeout: time.Minute, MaxRequest: 1 << 16, Logger: hclog.NewNullLogger(),
-		Self: func() Identity { return Identity{Datacenter: "dc1", Cluster: "a", RaftID: "s1"} }, OnTLSFailure: func(netip.Addr, error) {},
+		Self: func() Identity { return Identity{Datacenter: "dc1", Cluster: *r.cluster.Load(), RaftID: "s1"} }, OnTLSFailure: func(netip.Addr, error) {},
 	})
-	r := &rig{listener: l, target: Target{Addr: netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), l.Port()), RaftID: "s1"}}
 	r.dialer = &Dialer{TLS: plain, MaxResponse: 1 << 17, Self: func() Identity { return Identity{Datacenter: "dc1", Cluster: "a"} }}
 	r.pool = NewPool(r.dialer)
 	t.Cleanup(func() {
@@ -180,6 +184,20 @@ func TestTheHandshakeTurnsAwayTheWrongPeer(t *testing.T) {
 	}
 	if v := judge(offer{Version: Version + 3, MinVersion: Version + 1, From: self}, self, rpc.Origin{}); v.Refusal == "" {
 		t.Error("a release with no version in common was accepted")
+	}
+}
+
+func TestAConnectionEndsWhenItsServerFoundsAnotherCluster(t *testing.T) {
+	r := newRig(t, echo)
+	r.cluster.Store(new(""))
+	if _, err := r.pool.Call(t.Context(), r.target, &rpc.Request{}); err != nil {
+		t.Fatal(err)
+	}
+	r.cluster.Store(new("b"))
+	for range 3 {
+		if _, err := r.pool.Call(t.Context(), r.target, &rpc.Request{Write: true}); !rpc.Is(err, rpc.Unreachable) {
+			t.Fatalf("a write for cluster a got %v", err)
+		}
 	}
 }
 
