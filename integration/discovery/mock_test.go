@@ -2,7 +2,6 @@ package discovery
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -60,17 +59,12 @@ func TestECSCommandArrayWithLiteralQuotes(t *testing.T) {
 	var apiAddrs []string
 	for _, s := range servers {
 		// The three share a host here, so -client=0.0.0.0 needs a port for each.
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
-		apiAddrs = append(apiAddrs, listener.Addr().String())
-		s.HCL = []string{fmt.Sprintf("ports { http = %d, dns = -1 }", listener.Addr().(*net.TCPAddr).Port)}
+		port := harness.FreePort(t)
+		apiAddrs = append(apiAddrs, fmt.Sprint("127.0.0.1:", port))
+		s.HCL = []string{fmt.Sprintf("ports { http = %d, dns = -1 }", port)}
 		s.RetryJoin, s.Env = nil, instanceEnv(t, api)
 		s.Args = []string{"-server", "-client=0.0.0.0", "-bootstrap-expect=3", "-datacenter=eu-west-1",
 			"-retry-join=\"provider=aws tag_key=aws:autoscaling:groupName tag_value=ecs_cluster\"", "-log-level=TRACE"}
-		harness.Binary(t) // built before the port is let go
-		_ = listener.Close()
 		s.Launch()
 	}
 	for i, s := range servers {

@@ -6,13 +6,16 @@ package tools
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
+	"example.com/muster/integration/harness"
 	"example.com/muster/internal/proc"
 )
 
@@ -31,14 +34,11 @@ func find(t testing.TB, program, condaPackage string) string {
 // freeAddrs returns n distinct loopback addresses that were free a moment ago.
 func freeAddrs(t testing.TB, n int) []string {
 	t.Helper()
-	addrs := make([]string, n)
-	for i := range addrs {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
+	var addrs []string
+	for len(addrs) < n {
+		if addr := fmt.Sprint("127.0.0.1:", harness.FreePort(t)); !slices.Contains(addrs, addr) {
+			addrs = append(addrs, addr)
 		}
-		defer listener.Close()
-		addrs[i] = listener.Addr().String()
 	}
 	return addrs
 }
