@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/serf/serf"
 
+	"example.com/muster/agent/internal/telemetry"
 	"example.com/muster/agent/retryjoin"
-	"example.com/muster/internal/telemetry"
 )
 
 func (a *Agent) declareMetrics() {

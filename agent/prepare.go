@@ -7,11 +7,11 @@ import (
 	"strconv"
 
 	"example.com/muster/agent/config"
+	"example.com/muster/agent/internal/logging"
+	"example.com/muster/agent/internal/telemetry"
 	"example.com/muster/agent/internal/tokens"
 	"example.com/muster/agent/retryjoin/provider/aws"
 	"example.com/muster/internal/datadir"
-	"example.com/muster/internal/logging"
-	"example.com/muster/internal/telemetry"
 	"example.com/muster/internal/tlsconf"
 	"example.com/muster/internal/version"
 )

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
+	"example.com/muster/agent/retryjoin/cloudmock"
 	"example.com/muster/integration/harness"
 	"example.com/muster/internal/checklist"
-	"example.com/muster/internal/cloudmock"
 )
 
 type doctorReport struct {

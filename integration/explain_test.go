@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"example.com/muster/agent/retryjoin/cloudmock"
 	"example.com/muster/integration/harness"
-	"example.com/muster/internal/cloudmock"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"unicode/utf16"
 
+	"example.com/muster/agent/retryjoin/cloudmock"
 	"example.com/muster/integration/harness"
-	"example.com/muster/internal/cloudmock"
 )
 
 const joinByTag = "provider=aws tag_key=Role tag_value=server"

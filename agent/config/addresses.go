@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"example.com/muster/internal/netaddr"
+	"example.com/muster/agent/internal/netaddr"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"example.com/muster/agent/internal/netaddr"
 	"example.com/muster/agent/retryjoin"
-	"example.com/muster/internal/netaddr"
 )
 
 const (

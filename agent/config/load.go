@@ -9,9 +9,9 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
+	"example.com/muster/agent/internal/netaddr"
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/internal/model"
-	"example.com/muster/internal/netaddr"
 )
 
 // Options holds what loading needs from outside. The zero value asks the

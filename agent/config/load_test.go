@@ -11,8 +11,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"example.com/muster/agent/internal/netaddr"
 	"example.com/muster/internal/model"
-	"example.com/muster/internal/netaddr"
 )
 
 func endpoint(bind, advertise string) Endpoint {

@@ -10,8 +10,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/miekg/dns"
 
+	"example.com/muster/agent/internal/telemetry"
 	"example.com/muster/internal/rpc"
-	"example.com/muster/internal/telemetry"
 )
 
 // Options configure a Server. RPC and Datacenter are required.

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
-	"example.com/muster/internal/telemetry"
+	"example.com/muster/agent/internal/telemetry"
 )
 
 const (

@@ -15,10 +15,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"example.com/muster/agent/internal/telemetry"
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/filter"
 	"example.com/muster/internal/rpc"
-	"example.com/muster/internal/telemetry"
 )
 
 // Options configure a Handler. Only RPC is required.

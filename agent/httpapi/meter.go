@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"example.com/muster/internal/telemetry"
+	"example.com/muster/agent/internal/telemetry"
 )
 
 // statusClientGone is nginx's code for a request that its sender abandoned.

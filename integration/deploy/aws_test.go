@@ -10,9 +10,9 @@ import (
 	"strings"
 	"testing"
 
+	"example.com/muster/agent/retryjoin/cloudmock"
 	"example.com/muster/integration/harness"
 	"example.com/muster/integration/tools"
-	"example.com/muster/internal/cloudmock"
 )
 
 func TestStacksPassCfnLint(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"example.com/muster/agent/retryjoin/cloudmock"
 	"example.com/muster/integration/harness"
-	"example.com/muster/internal/cloudmock"
 )
 
 func TestBridgeModeTaskIsFoundAndReachedThroughItsHost(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"example.com/muster/agent/retryjoin/cloudmock"
 	"example.com/muster/integration/harness"
-	"example.com/muster/internal/cloudmock"
 )
 
 // declare makes three servers and a client, in that order, that join through entry.

@@ -11,10 +11,10 @@ import (
 	"testing"
 
 	"example.com/muster/agent/retryjoin"
+	"example.com/muster/agent/retryjoin/cloudmock"
 	"example.com/muster/agent/retryjoin/provider/aws"
 	"example.com/muster/agent/retryjoin/provider/k8s"
 	"example.com/muster/integration/tools"
-	"example.com/muster/internal/cloudmock"
 )
 
 func lookup(t *testing.T, entry string) (retryjoin.Found, error) {

@@ -14,8 +14,8 @@ import (
 	"syscall"
 	"testing"
 
+	"example.com/muster/agent/retryjoin/cloudmock"
 	"example.com/muster/integration/harness"
-	"example.com/muster/internal/cloudmock"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"example.com/muster/agent/httpapi"
+	"example.com/muster/agent/internal/logging"
 	"example.com/muster/internal/acl"
-	"example.com/muster/internal/logging"
 )
 
 // recheckPause keeps a revoked token's stream from outliving it by more than a second.

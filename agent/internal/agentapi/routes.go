@@ -8,11 +8,11 @@ import (
 	"github.com/hashicorp/serf/coordinate"
 
 	"example.com/muster/agent/httpapi"
+	"example.com/muster/agent/internal/logging"
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/checklist"
 	"example.com/muster/internal/gossip"
-	"example.com/muster/internal/logging"
 	"example.com/muster/internal/version"
 )
 

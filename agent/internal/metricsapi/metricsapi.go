@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"example.com/muster/agent/httpapi"
+	"example.com/muster/agent/internal/telemetry"
 	"example.com/muster/internal/acl"
-	"example.com/muster/internal/telemetry"
 )
 
 // Options say whose metrics to serve.

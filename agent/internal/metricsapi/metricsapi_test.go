@@ -11,8 +11,8 @@ import (
 
 	"example.com/muster/agent/httpapi"
 	"example.com/muster/agent/internal/metricsapi"
+	"example.com/muster/agent/internal/telemetry"
 	"example.com/muster/internal/acl"
-	"example.com/muster/internal/telemetry"
 )
 
 func handler(allow bool) http.Handler {

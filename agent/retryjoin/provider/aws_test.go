@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"example.com/muster/agent/retryjoin"
+	"example.com/muster/agent/retryjoin/cloudmock"
 	"example.com/muster/agent/retryjoin/provider/aws"
-	"example.com/muster/internal/cloudmock"
 )
 
 func oneInstance(t *testing.T) (entry string, api *cloudmock.EC2) {

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"example.com/muster/agent/retryjoin"
-	"example.com/muster/internal/cloudmock"
+	"example.com/muster/agent/retryjoin/cloudmock"
 )
 
 func fleet() []machine {

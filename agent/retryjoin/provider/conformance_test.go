@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"example.com/muster/agent/retryjoin"
-	"example.com/muster/internal/cloudmock"
+	"example.com/muster/agent/retryjoin/cloudmock"
 )
 
 // subject is a provider with a mock that lists the given addresses, two to a page.

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"example.com/muster/agent/retryjoin"
-	"example.com/muster/internal/cloudmock"
+	"example.com/muster/agent/retryjoin/cloudmock"
 )
 
 func kubernetesWith(t *testing.T, pods ...cloudmock.Pod) *cloudmock.Kubernetes {

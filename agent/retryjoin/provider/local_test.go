@@ -19,7 +19,7 @@ import (
 	"github.com/miekg/dns"
 
 	"example.com/muster/agent/retryjoin"
-	"example.com/muster/internal/cloudmock"
+	"example.com/muster/agent/retryjoin/cloudmock"
 )
 
 // savedForms returns text as editors and shells save it.

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"example.com/muster/internal/cloudmock"
+	"example.com/muster/agent/retryjoin/cloudmock"
 )
 
 // These clouds have no emulator. The mocks' paths, versions, fields and paging follow the vendors' own

@@ -17,7 +17,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ecs/types"
 	"github.com/google/go-cmp/cmp"
 
-	"example.com/muster/internal/cloudmock"
+	"example.com/muster/agent/retryjoin/cloudmock"
 )
 
 // These tests hold the hand-made ECS calls, and their mock, against the SDK's own client.

@@ -7,7 +7,7 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 
 	"example.com/muster/agent/retryjoin"
-	"example.com/muster/internal/cloudmock"
+	"example.com/muster/agent/retryjoin/cloudmock"
 )
 
 // This reads the options that decide the host name, and sends no request.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"example.com/muster/agent/retryjoin"
-	"example.com/muster/internal/cloudmock"
+	"example.com/muster/agent/retryjoin/cloudmock"
 )
 
 func TestInClusterFollowsARotatingToken(t *testing.T) {
