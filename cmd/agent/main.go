@@ -4,9 +4,12 @@ package main
 import (
 	"os"
 
+	"example.com/muster/agent/retryjoin"
+	"example.com/muster/agent/retryjoin/provider"
 	"example.com/muster/internal/cli"
 )
 
 func main() {
-	os.Exit(cli.Main(&cli.Env{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Getenv: os.Getenv, Providers: providers()}, os.Args[1:]))
+	providers := retryjoin.NewRegistry(provider.All()...)
+	os.Exit(cli.Main(&cli.Env{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Getenv: os.Getenv, Providers: providers}, os.Args[1:]))
 }

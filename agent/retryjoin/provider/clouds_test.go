@@ -47,7 +47,7 @@ func TestMistakesAreAnsweredWithTheRightSpelling(t *testing.T) {
 		"provider=Kubernetes": `did you mean "k8s"?`,
 		"provider=ecs":        `did you mean "aws service=ecs"?`,
 	} {
-		_, err := retryjoin.NewRegistry(specs()...).Parse(entry)
+		_, err := retryjoin.NewRegistry(All()...).Parse(entry)
 		mentions(t, fmt.Sprint(err), want)
 	}
 }

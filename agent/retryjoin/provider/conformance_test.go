@@ -165,7 +165,7 @@ func TestKeysOpenToTheAPI(t *testing.T) {
 	harmless := strings.Fields(`service region tag_key tag_value tag_name tag: filter: asg addr_type address_type dual_stack
 		ecs_cluster ecs_service ecs_family resource_group vm_scale_set subscription_id tenant_id client_id msft_telemetry_opt_in
 		project_name label_key label_value zone_pattern label_selector field_selector location namespace host_network domain proto`)
-	for _, spec := range specs() {
+	for _, spec := range All() {
 		for _, key := range spec.Keys {
 			if !spec.Local && !key.Local && !key.Secret && !slices.Contains(harmless, key.Name) {
 				t.Errorf("provider=%s: %s is open to the API", spec.Name, key.Name)
@@ -173,7 +173,7 @@ func TestKeysOpenToTheAPI(t *testing.T) {
 		}
 	}
 	for _, entry := range []string{"provider=file path=x", "provider=mdns service=x", "provider=http url=http://127.0.0.1"} {
-		if _, err := retryjoin.NewRegistry(specs()...).ParseRemote(entry); !errors.Is(err, retryjoin.ErrLocalOnly) {
+		if _, err := retryjoin.NewRegistry(All()...).ParseRemote(entry); !errors.Is(err, retryjoin.ErrLocalOnly) {
 			t.Errorf("%s: got %v", entry, err)
 		}
 	}
@@ -207,7 +207,7 @@ func TestMistakesAreRefusedAtLoad(t *testing.T) {
 		"provider=aliyun region=a secret_access_key=CANARY":           `"access_key_secret"`,
 		"provider=vsphere tag_name=a category_name=b password=CANARY": "go install github.com/hashicorp/go-discover/cmd/discover",
 	} {
-		_, err := retryjoin.NewRegistry(specs()...).Parse(entry)
+		_, err := retryjoin.NewRegistry(All()...).Parse(entry)
 		mentions(t, fmt.Sprint(err), want)
 		keepsSecrets(t, fmt.Sprint(err))
 	}

@@ -13,16 +13,6 @@ import (
 	"testing"
 
 	"example.com/muster/agent/retryjoin"
-	"example.com/muster/agent/retryjoin/provider/aws"
-	"example.com/muster/agent/retryjoin/provider/azure"
-	"example.com/muster/agent/retryjoin/provider/digitalocean"
-	"example.com/muster/agent/retryjoin/provider/file"
-	"example.com/muster/agent/retryjoin/provider/gce"
-	"example.com/muster/agent/retryjoin/provider/godiscover"
-	"example.com/muster/agent/retryjoin/provider/hcloud"
-	"example.com/muster/agent/retryjoin/provider/httplist"
-	"example.com/muster/agent/retryjoin/provider/k8s"
-	"example.com/muster/agent/retryjoin/provider/srv"
 )
 
 const (
@@ -101,14 +91,9 @@ func playDiscover(t *testing.T, action string) {
 	writeFile(t, filepath.Join(dir, "discover.exe"), string(program))
 }
 
-func specs() []retryjoin.Spec {
-	return append(godiscover.Specs(), aws.Spec(), azure.Spec(), digitalocean.Spec(), file.Spec(),
-		gce.Spec(), hcloud.Spec(), httplist.Spec(), k8s.Spec(), srv.Spec())
-}
-
 func parse(t *testing.T, entry string) *retryjoin.Source {
 	t.Helper()
-	source, err := retryjoin.NewRegistry(specs()...).Parse(entry)
+	source, err := retryjoin.NewRegistry(All()...).Parse(entry)
 	if err != nil {
 		t.Fatalf("%s: %v", entry, err)
 	}

@@ -2,7 +2,7 @@
 //
 //	go run ./examples/sources/goprovider 'provider=range first=10.0.0.11 count=3'
 //
-// To use a provider in the agent, add its Spec to the list in cmd/agent/providers.go.
+// To use a provider in the agent, add its Spec to the list in agent/retryjoin/provider/all.go.
 package main
 
 import (

@@ -1,4 +1,4 @@
-package main
+package provider
 
 import (
 	"example.com/muster/agent/retryjoin"
@@ -14,9 +14,9 @@ import (
 	"example.com/muster/agent/retryjoin/provider/srv"
 )
 
-// providers lists the providers linked into this binary. Addresses, names and exec= need none.
-func providers() retryjoin.Registry {
-	return retryjoin.NewRegistry(append(godiscover.Specs(),
+// All lists the providers of the standard binary. Addresses, names and exec= need none.
+func All() []retryjoin.Spec {
+	return append(godiscover.Specs(),
 		aws.Spec(),
 		azure.Spec(),
 		digitalocean.Spec(),
@@ -26,5 +26,5 @@ func providers() retryjoin.Registry {
 		httplist.Spec(),
 		k8s.Spec(),
 		srv.Spec(),
-	)...)
+	)
 }
