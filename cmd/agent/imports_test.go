@@ -12,8 +12,6 @@ const module = "example.com/muster/"
 func layer(pkg string) int {
 	switch top, _, _ := strings.Cut(pkg, "/"); {
 	case top == "cmd":
-		return 4
-	case strings.HasPrefix(pkg+"/", "internal/cli/"):
 		return 3
 	case top == "agent":
 		return 2
@@ -23,7 +21,7 @@ func layer(pkg string) int {
 		return 0
 	}
 	// Tests, benchmarks and examples sit above everything.
-	return 5
+	return 4
 }
 
 func TestImportsRunOneWay(t *testing.T) {
@@ -56,7 +54,7 @@ func TestImportsRunOneWay(t *testing.T) {
 				t.Errorf("%s imports %s: the join loop knows nothing of raft", pkg, path)
 			case !ours:
 			case layer(imported) > layer(pkg), layer(pkg) == 1 && layer(imported) == 1 && !strings.HasPrefix(imported, top):
-				t.Errorf("%s imports %s, against the direction cmd → cli → agent → server | client → internal", pkg, imported)
+				t.Errorf("%s imports %s, against the direction cmd → agent → server | client → internal", pkg, imported)
 			case imported == "agent/config" && layer(pkg) == 2 && pkg != "agent" && pkg != "agent/internal/doctor":
 				t.Errorf("%s imports the config; give it small options of its own", pkg)
 			}

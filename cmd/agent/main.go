@@ -6,7 +6,7 @@ import (
 
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/agent/retryjoin/provider"
-	"example.com/muster/internal/cli"
+	"example.com/muster/cmd/agent/cli"
 )
 
 func main() {
