@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -22,6 +23,8 @@ type Options struct {
 	Machine  netaddr.Machine
 	Hostname func() (string, error)
 	Getenv   func(string) string
+	// Format, if set, is "hcl" or "json", whatever the files' extensions. Flags.Format wins over it.
+	Format string
 }
 
 // Load reads flags, the files that they name and the environment. It changes
@@ -32,7 +35,7 @@ func Load(flags Flags, options Options) (*Config, []Warning, error) {
 	l.readEnvironment()
 	l.readFlags(flags.settings, true)
 	l.readInline("CONSUL_LOCAL_CONFIG", l.options.Getenv("CONSUL_LOCAL_CONFIG"))
-	l.readPaths(flags.Paths, flags.Format)
+	l.readPaths(flags.Paths, cmp.Or(flags.Format, options.Format))
 	l.readFlags(flags.settings, false)
 	for i, fragment := range flags.HCL {
 		l.readInline(fmt.Sprintf("-hcl #%d", i+1), fragment)
@@ -46,18 +49,19 @@ func Load(flags Flags, options Options) (*Config, []Warning, error) {
 // Validate checks files and directories as one config meant for any machine. It
 // does not consult the network interfaces, the host name or the environment.
 func Validate(paths []string, options Options) ([]Warning, error) {
-	return ValidateFormat(paths, "", options)
-}
-
-// ValidateFormat is Validate with the value of -config-format.
-func ValidateFormat(paths []string, format string, options Options) ([]Warning, error) {
 	l := newOfflineLoader(options)
-	l.readPaths(paths, format)
+	l.readPaths(paths, options.Format)
 	if len(l.config.Files) == 0 && len(l.errors) == 0 {
 		return l.warnings, errors.New("found no config file; a directory's files must end in .hcl or .json")
 	}
 	err := l.resolve()
 	return l.warnings, err
+}
+
+// ValidateFormat is Validate with format as Options.Format.
+func ValidateFormat(paths []string, format string, options Options) ([]Warning, error) {
+	options.Format = format
+	return Validate(paths, options)
 }
 
 // LoadServices returns the services that files and directories define, and fails if there are none.
