@@ -1,5 +1,7 @@
 // Package agent is a whole Muster node as an embeddable value: it wires the parts together, starts
 // and stops them in order, and reloads them.
+//
+// It is meant for outside programs: [Start] runs a node inside one.
 package agent
 
 import (

@@ -1,5 +1,7 @@
 // Package checks runs health checks. It keeps no registry: agent/local decides
 // which checks exist and what becomes of their results.
+//
+// It is not meant for outside programs, which get it as a part of package agent.
 package checks
 
 import (

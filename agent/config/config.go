@@ -2,6 +2,8 @@
 //
 // The struct tags name the key that a field comes from. "reload" marks what a
 // running agent can change, and "secret" what is never shown.
+//
+// It is meant for outside programs, which get the Config for agent.Start from [Load].
 package config
 
 import (

@@ -1,4 +1,6 @@
 // Package dnsapi answers DNS questions from the catalog, and passes the others to recursors.
+//
+// It is not meant for outside programs, which get it as a part of package agent.
 package dnsapi
 
 import (

@@ -1,5 +1,7 @@
 // Package httpapi is the frame of the /v1 API: routing, tokens, parameters, replies and errors.
 // The routes themselves are declared by subject, in the packages under agent/internal.
+//
+// It is not meant for outside programs, which get it as a part of package agent.
 package httpapi
 
 import (

@@ -5,6 +5,8 @@
 // Run until it stops (and ends it before leaving the cluster, or the node would
 // register itself again), and calls Reload with each new config. It calls Resync
 // when a server becomes reachable, a leader is elected or a token changes.
+//
+// It is not meant for outside programs, which get it as a part of package agent.
 package local
 
 import (

@@ -4,6 +4,8 @@
 // The agent builds a Set with NewSet(InProcess(api), logger), where api is its
 // httpapi.Handler, gives it the config's watches with Reload, at the start and
 // on every reload, and runs Run until it stops.
+//
+// It is not meant for outside programs, which get it as a part of package agent.
 package watch
 
 import (

@@ -1,5 +1,7 @@
 // Package harness runs real agent binaries for tests. Each node has a loopback address of its own
 // and the usual ports, so configs read as an operator's would.
+//
+// It is not meant for outside programs.
 package harness
 
 import (

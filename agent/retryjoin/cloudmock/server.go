@@ -1,5 +1,7 @@
 // Package cloudmock stands in for the cloud APIs that discovery calls. Each mock listens on loopback
 // until its test ends, can be changed while in use, can be made to fail, and counts its requests.
+//
+// It is not meant for outside programs. It is exported only because the integration tests share it.
 package cloudmock
 
 import (

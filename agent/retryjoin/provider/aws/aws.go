@@ -1,4 +1,6 @@
 // Package aws finds EC2 instances and ECS tasks (provider=aws), and this host's own address.
+//
+// It is meant for outside programs that choose which providers to link.
 package aws
 
 import (

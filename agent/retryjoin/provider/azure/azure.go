@@ -1,4 +1,6 @@
 // Package azure finds virtual machines by their network interfaces' tags, or in a scale set: provider=azure.
+//
+// It is meant for outside programs that choose which providers to link.
 package azure
 
 import (

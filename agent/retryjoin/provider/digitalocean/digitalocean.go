@@ -1,4 +1,6 @@
 // Package digitalocean finds Droplets by tag: provider=digitalocean.
+//
+// It is meant for outside programs that choose which providers to link.
 package digitalocean
 
 import (

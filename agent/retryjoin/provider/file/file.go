@@ -1,4 +1,6 @@
 // Package file reads addresses from a local file: provider=file.
+//
+// It is meant for outside programs that choose which providers to link.
 package file
 
 import (

@@ -1,4 +1,6 @@
 // Package gce finds Compute Engine instances by network tag or label: provider=gce.
+//
+// It is meant for outside programs that choose which providers to link.
 package gce
 
 import (

@@ -1,4 +1,6 @@
 // Package godiscover hands the join strings of less common clouds to go-discover's `discover` program.
+//
+// It is meant for outside programs that choose which providers to link.
 package godiscover
 
 import (

@@ -1,4 +1,6 @@
 // Package hcloud finds Hetzner Cloud servers by label: provider=hcloud.
+//
+// It is meant for outside programs that choose which providers to link.
 package hcloud
 
 import (

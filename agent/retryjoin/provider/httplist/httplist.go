@@ -1,4 +1,6 @@
 // Package httplist fetches a JSON array of addresses from a URL: provider=http.
+//
+// It is meant for outside programs that choose which providers to link.
 package httplist
 
 import (

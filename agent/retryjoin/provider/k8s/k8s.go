@@ -1,4 +1,6 @@
 // Package k8s finds Kubernetes pods: provider=k8s.
+//
+// It is meant for outside programs that choose which providers to link.
 package k8s
 
 import (

@@ -1,4 +1,6 @@
 // Package srv finds addresses in DNS SRV records: provider=srv.
+//
+// It is meant for outside programs that choose which providers to link.
 package srv
 
 import (
