@@ -2,6 +2,10 @@ module example.com/muster
 
 go 1.26.8
 
+// serf, memberlist and raft are held at these versions, so avoid `go get -u`. serf v0.11 and memberlist v0.7 pull in a
+// go-metrics that raft v1.7.3 cannot use. Do not take raft v1.8.0 either. This set builds
+// for Linux and Windows with no replace directive, which a program that imports Muster would not inherit.
+
 require (
 	github.com/agext/levenshtein v1.2.3
 	github.com/anishathalye/porcupine v1.3.1
