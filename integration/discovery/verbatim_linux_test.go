@@ -18,24 +18,7 @@ import (
 	"example.com/muster/integration/harness"
 )
 
-const (
-	isolatedVariable = "DISCOVERY_TEST_ISOLATED"
-	switchIP         = "10.77.0.1"
-)
-
-// isolated reruns the test in a network namespace that reaches nothing, and reports whether this is that run.
-func isolated(t *testing.T) bool {
-	if os.Getenv(isolatedVariable) != "" {
-		return true
-	}
-	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), isolatedVariable+"=1", "MUSTER_BINARY="+harness.Binary(t))
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v (this test needs root, iproute2 and nsenter)\n%s", err, out)
-	}
-	return false
-}
+const switchIP = "10.77.0.1"
 
 func mustRun(t *testing.T, argv ...string) {
 	t.Helper()
@@ -110,10 +93,10 @@ func onSwitch(t *testing.T, mockURL string, env []string) []string {
 
 // An ECS command array and a Windows client's file, as they were written for Consul, with nothing added.
 func TestConsulCommandAndConfigRunUnchanged(t *testing.T) {
-	if !isolated(t) {
+	if !harness.Isolated(t) {
 		return
 	}
-	mustRun(t, "sh", "-ec", "ip link set lo up; ip link add switch type bridge; ip addr add "+switchIP+"/24 dev switch; ip link set switch up")
+	mustRun(t, "sh", "-ec", "ip link add switch type bridge; ip addr add "+switchIP+"/24 dev switch; ip link set switch up")
 	api, metadata := cloudmock.NewEC2(t), cloudmock.NewIMDS(t, cloudmock.Host{Region: "eu-west-1", Role: "agent"})
 	env := append(onSwitch(t, api.URL, api.Env()), onSwitch(t, metadata.URL, metadata.Env())...)
 

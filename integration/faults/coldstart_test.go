@@ -15,7 +15,8 @@ import (
 )
 
 func TestColdStartsFormOneCluster(t *testing.T) {
-	if !sandbox(t) {
+	t.Parallel()
+	if !harness.Isolated(t) {
 		return
 	}
 	counts := newTally(t)
@@ -70,7 +71,8 @@ func coldStart(t *testing.T, rng *rand.Rand, hosts []*host, size int, counts *ta
 
 // A full disk makes the record of where the servers are stale, and must not keep it so.
 func TestWritesResumeWhenAFullDiskIsCleared(t *testing.T) {
-	if !sandbox(t) {
+	t.Parallel()
+	if !harness.Isolated(t) {
 		return
 	}
 	c := harness.New(t)

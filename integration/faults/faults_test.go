@@ -26,7 +26,8 @@ const (
 )
 
 func TestHistoryIsLinearizableUnderFaults(t *testing.T) {
-	if !sandbox(t) {
+	t.Parallel()
+	if !harness.Isolated(t) {
 		return
 	}
 	counts := newTally(t)

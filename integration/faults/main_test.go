@@ -6,16 +6,12 @@ import (
 	"flag"
 	"fmt"
 	"maps"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
-
-	"example.com/muster/integration/harness"
 )
 
 var (
@@ -25,32 +21,6 @@ var (
 	clusters   = flag.Int("clusters", 2, "how many clusters run side by side in each test")
 	slowFor    = flag.Duration("slow-for", 20*time.Second, "how long to write over slow links")
 )
-
-const sandboxed = "MUSTER_FAULTS_SANDBOX"
-
-// sandbox reports whether this process has network and mount namespaces of its own. If not, it runs
-// the calling test again in such a process. Links, rules and mounts then vanish however the test ends.
-func sandbox(t *testing.T) bool {
-	t.Parallel()
-	if os.Getenv(sandboxed) != "" {
-		run(t, "", "ip", "link", "set", "lo", "up")
-		return true
-	}
-	args := []string{"-test.run=^" + t.Name() + "$"}
-	flag.Visit(func(f *flag.Flag) {
-		if !strings.HasPrefix(f.Name, "test.") || f.Name == "test.v" || f.Name == "test.timeout" {
-			args = append(args, "-"+f.Name+"="+f.Value.String())
-		}
-	})
-	cmd := exec.Command(os.Args[0], args...)
-	cmd.Env = append(os.Environ(), sandboxed+"=1", "MUSTER_BINARY="+harness.Binary(t))
-	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
-	if err := cmd.Run(); err != nil {
-		t.Fatalf("in namespaces of its own, which need root: %v", err)
-	}
-	return false
-}
 
 func run(t testing.TB, stdin string, argv ...string) {
 	t.Helper()

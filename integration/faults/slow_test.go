@@ -16,7 +16,8 @@ import (
 const leastDelay, mostDelay = 25 * time.Millisecond, 75 * time.Millisecond
 
 func TestASlowLeaderIsNotTakenForADeadOne(t *testing.T) {
-	if !sandbox(t) {
+	t.Parallel()
+	if !harness.Isolated(t) {
 		return
 	}
 	c := harness.New(t)

@@ -3,52 +3,15 @@
 package network
 
 import (
-	"errors"
-	"fmt"
-	"os"
 	"os/exec"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"example.com/muster/integration/harness"
 )
 
-// outerVariable holds the namespace that the tests were started in, and must not touch.
-const outerVariable = "MUSTER_TEST_OUTER_NAMESPACE"
-
-func TestMain(m *testing.M) {
-	here, err := os.Readlink("/proc/self/ns/net")
-	switch outer := os.Getenv(outerVariable); {
-	case err != nil:
-	case outer == "" || outer == here:
-		err = rerunInNamespace(here)
-	default:
-		if err = exec.Command("ip", "link", "set", "lo", "up").Run(); err == nil {
-			os.Exit(m.Run())
-		}
-		err = errors.New("ip link set lo up: " + err.Error())
-	}
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		os.Exit(exit.ExitCode())
-	} else if err != nil {
-		fmt.Fprintln(os.Stderr, "cannot make a network namespace:", err)
-		os.Exit(1)
-	}
-}
-
-func rerunInNamespace(outer string) error {
-	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), outerVariable+"="+outer), os.Stdout, os.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
-	if os.Getuid() != 0 {
-		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
-		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
-		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
-	}
-	return cmd.Run()
-}
+func TestMain(m *testing.M) { harness.IsolatedMain(m) }
 
 func run(t *testing.T, command string) {
 	t.Helper()
