@@ -345,11 +345,11 @@ func encodeSample[Q any](method string, q Q, want expect) callSample {
 
 // The calls' own types keep their samples well formed.
 func readSample[Q, R any](m rpc.Read[Q, R], q Q, want expect) callSample {
-	return encodeSample(string(m), q, want)
+	return encodeSample(m.Name(), q, want)
 }
 
 func writeSample[Q, R any](m rpc.Write[Q, R], q Q) callSample {
-	return encodeSample(string(m), q, refused)
+	return encodeSample(m.Name(), q, refused)
 }
 
 func (a *audit) callSamples() []callSample {
@@ -361,7 +361,7 @@ func (a *audit) callSamples() []callSample {
 	none, node, service := rpc.None{}, calls.NodeRequest{Node: "bird"}, calls.ServiceRequest{Service: "bird"}
 	token, policy, role := calls.ACLLookup{ID: a.token}, calls.ACLLookup{ID: a.policy}, calls.ACLLookup{ID: a.role}
 	execute, set := calls.ExecuteRequest{Query: "bird"}, model.KVOp{Verb: model.KVSet, Key: "new"}
-	txn := encodeSample(string(calls.TxnApply), []model.TxnOp{{KV: &model.KVOp{Verb: model.KVGetTree}}}, hidden)
+	txn := encodeSample(calls.TxnApply.Name(), []model.TxnOp{{KV: &model.KVOp{Verb: model.KVGetTree}}}, hidden)
 	return []callSample{
 		writeSample(calls.ACLTokenSet, calls.ACLTokenSetRequest{Create: true}), writeSample(calls.ACLTokenClone, calls.ACLTokenCloneRequest{AccessorID: a.token}),
 		writeSample(calls.ACLTokenDelete, token), readSample(calls.ACLTokenRead, token, refused), readSample(calls.ACLTokenList, calls.ACLListRequest{}, refused),
@@ -425,7 +425,7 @@ func (a *audit) walkCalls() {
 		if open != (m.Open != "") || open == (len(samples[m.Name]) > 0) {
 			a.Errorf("%s needs either a sample in callSamples or, if it is declared open, a reason in auditOpen", m.Name)
 		}
-		if m.Unverified && m.Name != string(calls.Ping) && m.Name != string(calls.AutoEncryptSign) {
+		if m.Unverified && m.Name != calls.Ping.Name() && m.Name != calls.AutoEncryptSign.Name() {
 			a.Errorf("%s takes callers that have no certificate", m.Name)
 		}
 		if open {

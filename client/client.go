@@ -1,4 +1,6 @@
 // Package client is the agent that holds no data: it gossips in the LAN pool and sends calls to the servers.
+//
+// It is not meant for outside programs.
 package client
 
 import (

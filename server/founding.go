@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/notify"
@@ -15,10 +16,10 @@ import (
 	"example.com/muster/server/internal/raftstore"
 )
 
-const (
-	pledgeCall rpc.Direct[formation.Request, formation.Answer] = "Formation.Pledge"
+var (
+	pledgeCall = rpc.NewDirect[formation.Request, formation.Answer]("Formation.Pledge", capability.V1)
 	// adoptCall takes the cluster's name in gossip, generation included.
-	adoptCall rpc.Direct[string, rpc.None] = "Formation.Adopt"
+	adoptCall = rpc.NewDirect[string, rpc.None]("Formation.Adopt", capability.V1)
 )
 
 // prepareFormation loads what the server knows of its cluster.

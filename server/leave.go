@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/server/dispatch"
@@ -24,7 +25,7 @@ const (
 )
 
 // departCall asks the leader to take the calling server out of raft.
-const departCall rpc.Direct[string, rpc.None] = "Raft.Depart"
+var departCall = rpc.NewDirect[string, rpc.None]("Raft.Depart", capability.V1)
 
 // handOver gives leadership to the voter that is furthest along, and waits until that one leads.
 func (s *Server) handOver(ctx context.Context) error {

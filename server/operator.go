@@ -52,8 +52,8 @@ func (s *Server) registerOperator() {
 	dispatch.Local(s.calls, calls.RaftConfiguration, dispatch.Always[rpc.None](read), func(context.Context, *dispatch.Context, rpc.None) (model.RaftConfiguration, error) {
 		return s.raftConfiguration(), nil
 	})
-	dispatch.Write(s.calls, calls.RaftRemovePeer, dispatch.Always[calls.PeerRequest](write), s.removePeer)
-	dispatch.Write(s.calls, calls.RaftTransferLeader, dispatch.Always[calls.PeerRequest](write), s.transferLeader)
+	dispatch.Write(s.calls, calls.RaftRemovePeer, dispatch.Always[calls.PeerRequest](write), dispatch.Acting(s.removePeer))
+	dispatch.Write(s.calls, calls.RaftTransferLeader, dispatch.Always[calls.PeerRequest](write), dispatch.Acting(s.transferLeader))
 	dispatch.Live(s.calls, calls.AutopilotGet, dispatch.Always[rpc.None](read), func(context.Context, *dispatch.Context, rpc.None) (model.AutopilotConfig, error) {
 		return s.autopilotConfig(), nil
 	})

@@ -1,5 +1,7 @@
 // Package server is the agent that holds the data. It assembles raft, the gossip pools, the pledge
 // protocol and the RPC port.
+//
+// It is not meant for outside programs.
 package server
 
 import (

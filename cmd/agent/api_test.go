@@ -51,7 +51,7 @@ func publicPackages(t *testing.T) (public []*types.Package) {
 				t.Fatal(err)
 			}
 			public = append(public, pkg)
-		case layer(strings.TrimPrefix(path, module)) > 1 && !strings.Contains(doc, "not meant for outside programs"):
+		case !strings.Contains(doc, "not meant for outside programs"):
 			t.Errorf(`the doc of %s must say "It is meant for outside programs" or "It is not meant for outside programs"`, path)
 		}
 	}

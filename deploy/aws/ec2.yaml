@@ -27,7 +27,7 @@ Parameters:
     Description: Their folder in the bucket, with its final slash.
   Version:
     Type: String
-    Default: 0.1.0
+    Default: 0.2.0
     AllowedPattern: "[A-Za-z0-9.-]+"
   LinuxClientCount:
     Type: Number

@@ -22,7 +22,7 @@ Parameters:
     Description: The ECR repository, in this account and region, that holds the image.
   ImageTag:
     Type: String
-    Default: 0.1.0
+    Default: 0.2.0
   InstanceCount:
     Type: Number
     Default: 3

@@ -105,7 +105,7 @@ spec:
             matchLabels: {app: muster, component: server}
       containers:
         - name: agent
-          image: muster:0.1.0
+          image: muster:0.2.0
           args:
             - agent
             - -server

@@ -1,42 +1,43 @@
 package calls
 
 import (
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 )
 
 // Tokens. Reads return nil for one that does not exist; deletes take an accessor ID.
-const (
-	ACLBootstrap   rpc.Write[ACLBootstrapRequest, *model.ACLToken]  = "ACL.Bootstrap"
-	ACLTokenSet    rpc.Write[ACLTokenSetRequest, *model.ACLToken]   = "ACL.TokenSet"
-	ACLTokenClone  rpc.Write[ACLTokenCloneRequest, *model.ACLToken] = "ACL.TokenClone"
-	ACLTokenDelete rpc.Write[ACLLookup, bool]                       = "ACL.TokenDelete"
-	ACLTokenRead   rpc.Read[ACLLookup, *model.ACLTokenExpanded]     = "ACL.TokenRead"
-	ACLTokenSelf   rpc.Read[rpc.None, *model.ACLToken]              = "ACL.TokenSelf"
-	ACLTokenList   rpc.Read[ACLListRequest, []*model.ACLToken]      = "ACL.TokenList"
+var (
+	ACLBootstrap   = rpc.NewWrite[ACLBootstrapRequest, *model.ACLToken]("ACL.Bootstrap", capability.V1)
+	ACLTokenSet    = rpc.NewWrite[ACLTokenSetRequest, *model.ACLToken]("ACL.TokenSet", capability.V1)
+	ACLTokenClone  = rpc.NewWrite[ACLTokenCloneRequest, *model.ACLToken]("ACL.TokenClone", capability.V1)
+	ACLTokenDelete = rpc.NewWrite[ACLLookup, bool]("ACL.TokenDelete", capability.V1)
+	ACLTokenRead   = rpc.NewRead[ACLLookup, *model.ACLTokenExpanded]("ACL.TokenRead", capability.V1)
+	ACLTokenSelf   = rpc.NewRead[rpc.None, *model.ACLToken]("ACL.TokenSelf", capability.V1)
+	ACLTokenList   = rpc.NewRead[ACLListRequest, []*model.ACLToken]("ACL.TokenList", capability.V1)
 	// ACLResolve returns what the caller's own token holds.
-	ACLResolve rpc.Read[ACLResolveRequest, model.ACLGrant] = "ACL.Resolve"
+	ACLResolve = rpc.NewRead[ACLResolveRequest, model.ACLGrant]("ACL.Resolve", capability.V1)
 )
 
 // Policies and roles. A Set with no ID creates one.
-const (
-	ACLPolicySet    rpc.Write[model.ACLPolicy, *model.ACLPolicy] = "ACL.PolicySet"
-	ACLPolicyDelete rpc.Write[ACLLookup, bool]                   = "ACL.PolicyDelete"
-	ACLPolicyRead   rpc.Read[ACLLookup, *model.ACLPolicy]        = "ACL.PolicyRead"
-	ACLPolicyList   rpc.Read[rpc.None, []*model.ACLPolicy]       = "ACL.PolicyList"
-	ACLRoleSet      rpc.Write[model.ACLRole, *model.ACLRole]     = "ACL.RoleSet"
-	ACLRoleDelete   rpc.Write[ACLLookup, bool]                   = "ACL.RoleDelete"
-	ACLRoleRead     rpc.Read[ACLLookup, *model.ACLRole]          = "ACL.RoleRead"
-	ACLRoleList     rpc.Read[ACLListRequest, []*model.ACLRole]   = "ACL.RoleList"
+var (
+	ACLPolicySet    = rpc.NewWrite[model.ACLPolicy, *model.ACLPolicy]("ACL.PolicySet", capability.V1)
+	ACLPolicyDelete = rpc.NewWrite[ACLLookup, bool]("ACL.PolicyDelete", capability.V1)
+	ACLPolicyRead   = rpc.NewRead[ACLLookup, *model.ACLPolicy]("ACL.PolicyRead", capability.V1)
+	ACLPolicyList   = rpc.NewRead[rpc.None, []*model.ACLPolicy]("ACL.PolicyList", capability.V1)
+	ACLRoleSet      = rpc.NewWrite[model.ACLRole, *model.ACLRole]("ACL.RoleSet", capability.V1)
+	ACLRoleDelete   = rpc.NewWrite[ACLLookup, bool]("ACL.RoleDelete", capability.V1)
+	ACLRoleRead     = rpc.NewRead[ACLLookup, *model.ACLRole]("ACL.RoleRead", capability.V1)
+	ACLRoleList     = rpc.NewRead[ACLListRequest, []*model.ACLRole]("ACL.RoleList", capability.V1)
 )
 
 // Replication between datacenters.
-const (
+var (
 	// ACLVersions lists every policy, role and global token.
-	ACLVersions rpc.Read[rpc.None, []model.ACLVersion] = "ACL.Versions"
+	ACLVersions = rpc.NewRead[rpc.None, []model.ACLVersion]("ACL.Versions", capability.V1)
 	// ACLFetch returns as many of the objects, from the first on, as fit one raft entry.
-	ACLFetch       rpc.Read[[]model.ACLRef, ACLFetchResult]       = "ACL.Fetch"
-	ACLReplication rpc.Read[rpc.None, model.ACLReplicationStatus] = "ACL.Replication"
+	ACLFetch       = rpc.NewRead[[]model.ACLRef, ACLFetchResult]("ACL.Fetch", capability.V1)
+	ACLReplication = rpc.NewRead[rpc.None, model.ACLReplicationStatus]("ACL.Replication", capability.V1)
 )
 
 // ACLBootstrapRequest may choose the first token's secret.

@@ -1,9 +1,12 @@
 package calls
 
-import "example.com/muster/internal/rpc"
+import (
+	"example.com/muster/internal/capability"
+	"example.com/muster/internal/rpc"
+)
 
 // AutoEncryptSign certifies a client agent's key.
-const AutoEncryptSign rpc.Write[AutoEncryptRequest, AutoEncryptResult] = "AutoEncrypt.Sign"
+var AutoEncryptSign = rpc.NewWrite[AutoEncryptRequest, AutoEncryptResult]("AutoEncrypt.Sign", capability.V1)
 
 // AutoEncryptRequest asks for a certificate. The private key never leaves the client.
 type AutoEncryptRequest struct {

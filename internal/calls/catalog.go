@@ -1,25 +1,26 @@
 package calls
 
 import (
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 )
 
 // Calls on the catalog. Node and service names match in any letter case; the IDs of services and checks match exactly.
-const (
-	CatalogRegister   rpc.Write[model.RegisterRequest, rpc.None]   = "Catalog.Register"
-	CatalogDeregister rpc.Write[model.DeregisterRequest, rpc.None] = "Catalog.Deregister"
+var (
+	CatalogRegister   = rpc.NewWrite[model.RegisterRequest, rpc.None]("Catalog.Register", capability.V1)
+	CatalogDeregister = rpc.NewWrite[model.DeregisterRequest, rpc.None]("Catalog.Deregister", capability.V1)
 
-	CatalogNodes rpc.Read[Selection, []*model.Node] = "Catalog.Nodes"
+	CatalogNodes = rpc.NewRead[Selection, []*model.Node]("Catalog.Nodes", capability.V1)
 	// CatalogNode takes a name or a node ID, and gives nil if there is no such node. It ignores Filter.
-	CatalogNode rpc.Read[NodeRequest, *model.Node] = "Catalog.Node"
+	CatalogNode = rpc.NewRead[NodeRequest, *model.Node]("Catalog.Node", capability.V1)
 	// CatalogNodeServices takes a name or a node ID, and gives nil if there is no such node.
-	CatalogNodeServices rpc.Read[NodeRequest, *model.NodeServices] = "Catalog.NodeServices"
+	CatalogNodeServices = rpc.NewRead[NodeRequest, *model.NodeServices]("Catalog.NodeServices", capability.V1)
 	// CatalogServices gives each service's name with the tags of all its instances.
-	CatalogServices     rpc.Read[Selection, map[string][]string]       = "Catalog.Services"
-	CatalogServiceNodes rpc.Read[ServiceRequest, []*model.ServiceNode] = "Catalog.ServiceNodes"
+	CatalogServices     = rpc.NewRead[Selection, map[string][]string]("Catalog.Services", capability.V1)
+	CatalogServiceNodes = rpc.NewRead[ServiceRequest, []*model.ServiceNode]("Catalog.ServiceNodes", capability.V1)
 	// CatalogAddress takes an IP address in any spelling.
-	CatalogAddress rpc.Read[string, AddressOwners] = "Catalog.Address"
+	CatalogAddress = rpc.NewRead[string, AddressOwners]("Catalog.Address", capability.V1)
 )
 
 // Selection narrows and orders a list. The zero value keeps all of it.

@@ -1,10 +1,13 @@
 package calls
 
-import "example.com/muster/internal/rpc"
+import (
+	"example.com/muster/internal/capability"
+	"example.com/muster/internal/rpc"
+)
 
 // EventFire has a server gossip an event. Sent Stale, it needs no leader. It is a Read because it
 // may be repeated: agents keep one event for each ID.
-const EventFire rpc.Read[FireRequest, rpc.None] = "Event.Fire"
+var EventFire = rpc.NewRead[FireRequest, rpc.None]("Event.Fire", capability.V1)
 
 // FireRequest is an event as it travels in gossip.
 type FireRequest struct {

@@ -1,17 +1,18 @@
 package calls
 
 import (
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 )
 
 // Calls on health checks.
-const (
+var (
 	// HealthService gives a service's instances, each with its node and the checks of both.
-	HealthService       rpc.Read[ServiceRequest, []model.CheckServiceNode] = "Health.Service"
-	HealthServiceChecks rpc.Read[ServiceRequest, []*model.HealthCheck]     = "Health.ServiceChecks"
-	HealthNodeChecks    rpc.Read[NodeRequest, []*model.HealthCheck]        = "Health.NodeChecks"
-	HealthState         rpc.Read[StateRequest, []*model.HealthCheck]       = "Health.State"
+	HealthService       = rpc.NewRead[ServiceRequest, []model.CheckServiceNode]("Health.Service", capability.V1)
+	HealthServiceChecks = rpc.NewRead[ServiceRequest, []*model.HealthCheck]("Health.ServiceChecks", capability.V1)
+	HealthNodeChecks    = rpc.NewRead[NodeRequest, []*model.HealthCheck]("Health.NodeChecks", capability.V1)
+	HealthState         = rpc.NewRead[StateRequest, []*model.HealthCheck]("Health.State", capability.V1)
 )
 
 // HealthFloor is the worst state that an instance's checks may be in.

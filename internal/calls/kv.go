@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 )
@@ -11,13 +12,13 @@ type KVKeysRequest struct {
 	Separator string
 }
 
-const (
+var (
 	// KVGet returns one key, or nil.
-	KVGet rpc.Read[string, *model.KVEntry] = "KV.Get"
+	KVGet = rpc.NewRead[string, *model.KVEntry]("KV.Get", capability.V1)
 	// KVList returns the entries under a prefix, in order.
-	KVList rpc.Read[string, []*model.KVEntry] = "KV.List"
+	KVList = rpc.NewRead[string, []*model.KVEntry]("KV.List", capability.V1)
 	// KVKeys returns the names under a prefix, in order.
-	KVKeys rpc.Read[KVKeysRequest, []string] = "KV.Keys"
+	KVKeys = rpc.NewRead[KVKeysRequest, []string]("KV.Keys", capability.V1)
 	// KVApply runs one writing verb, and reports whether its condition held.
-	KVApply rpc.Write[model.KVOp, bool] = "KV.Apply"
+	KVApply = rpc.NewWrite[model.KVOp, bool]("KV.Apply", capability.V1)
 )

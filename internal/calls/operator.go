@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 )
@@ -34,13 +35,13 @@ type KeyringRequest struct {
 }
 
 // The operator's calls.
-const (
-	RaftConfiguration  rpc.Read[rpc.None, model.RaftConfiguration] = "Operator.RaftConfiguration"
-	RaftRemovePeer     rpc.Write[PeerRequest, rpc.None]            = "Operator.RaftRemovePeer"
-	RaftTransferLeader rpc.Write[PeerRequest, rpc.None]            = "Operator.RaftTransferLeader"
-	AutopilotGet       rpc.Read[rpc.None, model.AutopilotConfig]   = "Operator.AutopilotGet"
-	AutopilotSet       rpc.Write[AutopilotRequest, bool]           = "Operator.AutopilotSet"
-	AutopilotHealth    rpc.Read[rpc.None, model.ClusterHealth]     = "Operator.AutopilotHealth"
+var (
+	RaftConfiguration  = rpc.NewRead[rpc.None, model.RaftConfiguration]("Operator.RaftConfiguration", capability.V1)
+	RaftRemovePeer     = rpc.NewWrite[PeerRequest, rpc.None]("Operator.RaftRemovePeer", capability.V1)
+	RaftTransferLeader = rpc.NewWrite[PeerRequest, rpc.None]("Operator.RaftTransferLeader", capability.V1)
+	AutopilotGet       = rpc.NewRead[rpc.None, model.AutopilotConfig]("Operator.AutopilotGet", capability.V1)
+	AutopilotSet       = rpc.NewWrite[AutopilotRequest, bool]("Operator.AutopilotSet", capability.V1)
+	AutopilotHealth    = rpc.NewRead[rpc.None, model.ClusterHealth]("Operator.AutopilotHealth", capability.V1)
 	// Keyring is a Read so that it needs no leader: keys are gossip's business, not raft's.
-	Keyring rpc.Read[KeyringRequest, []model.Keyring] = "Operator.Keyring"
+	Keyring = rpc.NewRead[KeyringRequest, []model.Keyring]("Operator.Keyring", capability.V1)
 )

@@ -1,24 +1,25 @@
 package calls
 
 import (
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 )
 
 // Calls on prepared queries. Those that name a missing query fail with rpc.NotFound.
-const (
+var (
 	// QuerySet creates a query if its ID is empty, or else replaces one. It returns the ID.
-	QuerySet    rpc.Write[model.PreparedQuery, string]     = "Query.Set"
-	QueryDelete rpc.Write[string, rpc.None]                = "Query.Delete"
-	QueryGet    rpc.Read[string, *model.PreparedQuery]     = "Query.Get"
-	QueryList   rpc.Read[rpc.None, []*model.PreparedQuery] = "Query.List"
+	QuerySet    = rpc.NewWrite[model.PreparedQuery, string]("Query.Set", capability.V1)
+	QueryDelete = rpc.NewWrite[string, rpc.None]("Query.Delete", capability.V1)
+	QueryGet    = rpc.NewRead[string, *model.PreparedQuery]("Query.Get", capability.V1)
+	QueryList   = rpc.NewRead[rpc.None, []*model.PreparedQuery]("Query.List", capability.V1)
 
 	// QueryExplain gives the query that a name resolves to, with its template filled in.
-	QueryExplain rpc.Read[ExecuteRequest, *model.PreparedQuery] = "Query.Explain"
+	QueryExplain = rpc.NewRead[ExecuteRequest, *model.PreparedQuery]("Query.Explain", capability.V1)
 	// QueryExecute gives the healthy instances, shuffled or nearest first. It never blocks.
-	QueryExecute rpc.Read[ExecuteRequest, model.QueryResult] = "Query.Execute"
+	QueryExecute = rpc.NewRead[ExecuteRequest, model.QueryResult]("Query.Execute", capability.V1)
 	// QueryExecuteRemote is what a server asks of another datacenter when it fails over.
-	QueryExecuteRemote rpc.Read[RemoteQueryRequest, []model.CheckServiceNode] = "Query.ExecuteRemote"
+	QueryExecuteRemote = rpc.NewRead[RemoteQueryRequest, []model.CheckServiceNode]("Query.ExecuteRemote", capability.V1)
 )
 
 // ExecuteRequest runs a prepared query.

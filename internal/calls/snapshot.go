@@ -3,6 +3,7 @@ package calls
 import (
 	"crypto/sha256"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/snapshot"
@@ -33,17 +34,17 @@ type SnapshotSent struct {
 
 // The state travels in chunks and uncompressed; the agent packs and unpacks the archive.
 // A transfer lives on one server, and ends when it has been idle for a while.
-const (
+var (
 	// SnapshotSave starts a download.
-	SnapshotSave rpc.Read[rpc.None, SnapshotSaved] = "Snapshot.Save"
+	SnapshotSave = rpc.NewRead[rpc.None, SnapshotSaved]("Snapshot.Save", capability.V1)
 	// SnapshotFetch returns the next bytes of a download, or none at its end.
-	SnapshotFetch rpc.Read[SnapshotChunk, model.Bytes] = "Snapshot.Fetch"
+	SnapshotFetch = rpc.NewRead[SnapshotChunk, model.Bytes]("Snapshot.Fetch", capability.V1)
 	// SnapshotBegin starts an upload, and returns its transfer ID.
-	SnapshotBegin rpc.Write[rpc.None, string] = "Snapshot.Begin"
+	SnapshotBegin = rpc.NewWrite[rpc.None, string]("Snapshot.Begin", capability.V1)
 	// SnapshotSend adds to an upload.
-	SnapshotSend rpc.Write[SnapshotChunk, rpc.None] = "Snapshot.Send"
+	SnapshotSend = rpc.NewWrite[SnapshotChunk, rpc.None]("Snapshot.Send", capability.V1)
 	// SnapshotRestore ends an upload, and replaces the cluster's state with it if it is sound.
-	SnapshotRestore rpc.Write[SnapshotSent, rpc.None] = "Snapshot.Restore"
+	SnapshotRestore = rpc.NewWrite[SnapshotSent, rpc.None]("Snapshot.Restore", capability.V1)
 	// SnapshotClose drops a transfer, if it still exists.
-	SnapshotClose rpc.Read[string, rpc.None] = "Snapshot.Close"
+	SnapshotClose = rpc.NewRead[string, rpc.None]("Snapshot.Close", capability.V1)
 )

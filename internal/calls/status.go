@@ -3,6 +3,7 @@ package calls
 import (
 	"time"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/fault"
 	"example.com/muster/internal/rpc"
 )
@@ -20,8 +21,8 @@ type Pong struct {
 }
 
 // The calls about the cluster itself. None needs a leader.
-const (
-	Ping         rpc.Direct[rpc.None, Pong]   = "Status.Ping"
-	StatusLeader rpc.Read[rpc.None, string]   = "Status.Leader"
-	StatusPeers  rpc.Read[rpc.None, []string] = "Status.Peers"
+var (
+	Ping         = rpc.NewDirect[rpc.None, Pong]("Status.Ping", capability.V1)
+	StatusLeader = rpc.NewRead[rpc.None, string]("Status.Leader", capability.V1)
+	StatusPeers  = rpc.NewRead[rpc.None, []string]("Status.Peers", capability.V1)
 )

@@ -1,13 +1,14 @@
 package calls
 
 import (
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 )
 
-const (
+var (
 	// TxnRead runs operations that write nothing against one version of the state.
-	TxnRead rpc.Read[[]model.TxnOp, model.TxnResponse] = "Txn.Read"
+	TxnRead = rpc.NewRead[[]model.TxnOp, model.TxnResponse]("Txn.Read", capability.V1)
 	// TxnApply runs all of the operations or none.
-	TxnApply rpc.Write[[]model.TxnOp, model.TxnResponse] = "Txn.Apply"
+	TxnApply = rpc.NewWrite[[]model.TxnOp, model.TxnResponse]("Txn.Apply", capability.V1)
 )

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/serf/serf"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/version"
 )
 
@@ -30,7 +31,9 @@ type Member struct {
 	// Cluster is the cluster that a server belongs to or that a client follows. It is empty before there is one.
 	Cluster string
 	Build   string
-	Status  Status
+	// Capability is zero in a greeting from release 0.1.0.
+	Capability capability.Level `since:"2" codec:",omitempty"`
+	Status     Status
 	// Down says that this agent has seen the member's port closed, or taken by another agent,
 	// before gossip has declared it failed.
 	Down bool
@@ -91,6 +94,7 @@ func (m Member) tags() map[string]string {
 			tags[name] = value
 		}
 	}
+	set("cap", strconv.Itoa(int(capability.Current)), true)
 	set("cluster", m.Cluster, m.Cluster != "")
 	set("role", "consul", m.Server)
 	set("raft_id", m.RaftID, m.Server)
@@ -109,7 +113,7 @@ func memberOf(s *serf.Member) Member {
 	ip, _ := netip.AddrFromSlice(s.Addr)
 	m := Member{
 		Name: s.Name, ID: s.Tags["id"], Datacenter: s.Tags["dc"], Addr: netip.AddrPortFrom(ip.Unmap(), s.Port),
-		Cluster: s.Tags["cluster"], Build: s.Tags["build"],
+		Cluster: s.Tags["cluster"], Build: s.Tags["build"], Capability: capability.Announced(capability.Level(number("cap"))),
 		Server: s.Tags["role"] == "consul", RaftID: s.Tags["raft_id"], RPCPort: number("port"),
 		WANPort: number("wan_join_port"), Expect: int(number("expect")), Pinned: s.Tags["pinned"] != "",
 	}

@@ -14,8 +14,10 @@ import (
 	"github.com/hashicorp/memberlist"
 	"github.com/hashicorp/serf/serf"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/fault"
 	"example.com/muster/internal/notify"
+	"example.com/muster/internal/version"
 )
 
 // Tuning overrides memberlist's timers. Zero fields keep the defaults.
@@ -90,6 +92,7 @@ func Start(opts Options) (*Pool, error) {
 	if opts.Self.Addr.Port() == 0 {
 		opts.Self.Addr = netip.AddrPortFrom(opts.Self.Addr.Addr(), n.port())
 	}
+	opts.Self.Build, opts.Self.Capability = version.Muster, capability.Current
 	p := &Pool{
 		opts: opts, log: opts.Logger, instance: newInstance(), net: n, greeter: greeter{opts.Bind.Addr(), opts.Keys},
 		roster: newRoster(), notices: fault.NewNotices(opts.Logger), rivals: fault.NewNotices(hclog.NewNullLogger()),

@@ -7,6 +7,8 @@ import (
 	"crypto/sha256"
 	"net/netip"
 	"time"
+
+	"example.com/muster/internal/capability"
 )
 
 // Caller runs a request wherever it belongs. Servers and clients both implement it.
@@ -50,6 +52,8 @@ type Request struct {
 	Method string
 	// Write forbids a retry unless the first attempt certainly had no effect.
 	Write bool
+	// Needs is the lowest level of server that can read all of the call. It is sent to none below that.
+	Needs capability.Level
 	Options
 	// Have is the digest of a result that the caller holds. An equal result comes back without its body.
 	Have Digest
@@ -65,6 +69,8 @@ type Origin struct {
 	Addr netip.Addr
 	// Server says that the peer is a server, as far as the TLS settings can prove it.
 	Server bool
+	// RaftID is the calling server's.
+	RaftID string
 	// Unverified marks a peer with no certificate where one is required. It may only ask for one.
 	Unverified bool
 }

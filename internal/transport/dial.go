@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"time"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/fault"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/tlsconf"
@@ -51,37 +52,39 @@ func (e *DialError) Unwrap() []error {
 
 // Raft opens a stream for raft's own protocol.
 func (d *Dialer) Raft(ctx context.Context, t Target) (net.Conn, error) {
-	return d.dial(ctx, t, streamRaft)
+	conn, _, err := d.dial(ctx, t, streamRaft)
+	return conn, err
 }
 
-func (d *Dialer) dial(ctx context.Context, t Target, kind stream) (net.Conn, error) {
+// dial also returns the level that the server announces.
+func (d *Dialer) dial(ctx context.Context, t Target, kind stream) (net.Conn, capability.Level, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectWait)
 	defer cancel()
 	raw, err := fault.Dialer(d.Bind, t.Addr).DialContext(ctx, "tcp", t.Addr.String())
 	if err != nil {
-		return nil, &DialError{t.Addr, err}
+		return nil, 0, &DialError{t.Addr, err}
 	}
 	conn := raw
 	if cfg := d.TLS.OutgoingRPC(t.Datacenter); cfg != nil {
 		conn = tls.Client(raw, cfg)
 	}
 	release := context.AfterFunc(ctx, func() { _ = raw.SetDeadline(time.Now()) })
-	err = d.greet(conn, t, kind)
+	var v verdict
+	err = d.greet(conn, t, kind, &v)
 	if !release() && err == nil {
 		err = ctx.Err()
 	}
 	if err != nil {
 		_ = raw.Close()
-		return nil, &DialError{t.Addr, err}
+		return nil, 0, &DialError{t.Addr, err}
 	}
-	return conn, nil
+	return conn, capability.Announced(v.Capability), nil
 }
 
-func (d *Dialer) greet(conn net.Conn, t Target, kind stream) error {
+func (d *Dialer) greet(conn net.Conn, t Target, kind stream, v *verdict) error {
 	sendErr := writeHandshake(conn, &offer{Version: Version, MinVersion: MinVersion, Stream: kind, From: d.Self(), To: t.RaftID})
-	var v verdict
 	// Even after a failed write, the read may hold the TLS alert that says why.
-	err := readHandshake(conn, &v)
+	err := readHandshake(conn, v)
 	if header, ok := errors.AsType[tls.RecordHeaderError](sendErr); ok {
 		if header.RecordHeader[0] == greeting[0] {
 			return tlsconf.ErrPlainText
@@ -101,7 +104,7 @@ func (d *Dialer) greet(conn net.Conn, t Target, kind stream) error {
 
 // Probe connects, shakes hands and hangs up.
 func (d *Dialer) Probe(ctx context.Context, t Target) error {
-	conn, err := d.dial(ctx, t, streamRPC)
+	conn, _, err := d.dial(ctx, t, streamRPC)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"time"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/rpc"
 )
 
@@ -106,7 +107,7 @@ func appendRequest(b []byte, r *rpc.Request) []byte {
 	for _, n := range [...]uint64{uint64(r.Consistency), r.MinIndex, uint64(r.MaxWait), uint64(r.MaxStale)} {
 		b = binary.AppendUvarint(b, n)
 	}
-	return closeFields(appendDigest(b, &r.Have), start, r.Body)
+	return closeFields(binary.AppendUvarint(appendDigest(b, &r.Have), uint64(r.Needs)), start, r.Body)
 }
 
 func appendResponse(b []byte, r *rpc.Response) []byte {
@@ -174,6 +175,7 @@ func parseRequest(payload []byte) (*rpc.Request, error) {
 	r.Consistency, r.MinIndex = rpc.Consistency(consistency), f.number()
 	r.MaxWait, r.MaxStale = time.Duration(f.number()), time.Duration(f.number())
 	copy(r.Have[:], f.bytes())
+	r.Needs = capability.Level(f.number())
 	if consistency > uint64(rpc.Consistent) {
 		return nil, errMalformed
 	}

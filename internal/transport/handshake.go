@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/codec"
 	"example.com/muster/internal/rpc"
 )
@@ -51,7 +52,8 @@ type offer struct {
 }
 
 type verdict struct {
-	Version uint16
+	Version    uint16
+	Capability capability.Level `since:"2" codec:",omitempty"`
 	// Refusal is empty if the connection is accepted.
 	Refusal string
 	// WrongServer marks a refusal because the server is not the one that was meant.
@@ -111,5 +113,5 @@ func judge(o offer, self Identity, from rpc.Origin) verdict {
 	case o.Stream > streamRaft:
 		return verdict{Refusal: "it does not know this kind of stream; upgrade it"}
 	}
-	return verdict{Version: min(o.Version, Version)}
+	return verdict{Version: min(o.Version, Version), Capability: capability.Current}
 }

@@ -165,6 +165,7 @@ func (l *Listener) accept(raw net.Conn, from *rpc.Origin) (net.Conn, offer, erro
 	if err := readHandshake(conn, &o); err != nil {
 		return refuse(err)
 	}
+	from.RaftID = o.From.RaftID
 	required := l.opts.TLS.RequireIncoming()
 	from.Unverified = required && len(session.PeerCertificates) == 0
 	from.Server = o.From.RaftID != "" && !from.Unverified && l.opts.TLS.MayActAsServer(session)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/rpc"
 )
 
@@ -18,10 +19,11 @@ type Pool struct {
 	links map[Target]*link
 }
 
-// link is one attempt to connect. conn and err are set before ready is closed.
+// link is one attempt to connect. conn, level and err are set before ready is closed.
 type link struct {
 	ready chan struct{}
 	conn  *conn
+	level capability.Level
 	err   error
 	// abandon ends the attempt or the connection.
 	abandon context.CancelCauseFunc
@@ -48,6 +50,11 @@ func (p *Pool) Call(ctx context.Context, t Target, req *rpc.Request) (*rpc.Respo
 	}
 	if l.err != nil {
 		return nil, l.err
+	}
+	// An older server would drop a field that it does not know, and act on the rest.
+	if req.Needs > l.level {
+		return nil, rpc.Errorf(rpc.Unsupported, "this use of %s needs Muster %s or later, and the server at %s runs %s; upgrade the servers first",
+			req.Method, req.Needs.Release(), t.Addr, l.level.Release())
 	}
 	return l.conn.call(ctx, req)
 }
@@ -81,8 +88,8 @@ func (p *Pool) link(t Target) *link {
 
 func (p *Pool) maintain(ctx context.Context, t Target, l *link) {
 	defer l.abandon(nil)
-	raw, err := p.dialer.dial(ctx, t, streamRPC)
-	if l.err = err; err == nil {
+	raw, level, err := p.dialer.dial(ctx, t, streamRPC)
+	if l.level, l.err = level, err; err == nil {
 		l.conn = newConn(raw, t.Addr, p.dialer.MaxResponse)
 	}
 	close(l.ready)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/tlsconf"
 )
@@ -179,7 +180,7 @@ func TestTheHandshakeTurnsAwayTheWrongPeer(t *testing.T) {
 		t.Errorf("another cluster: %v", err)
 	}
 	self := Identity{Datacenter: "dc1"}
-	if v := judge(offer{Version: Version + 3, MinVersion: Version, From: self}, self, rpc.Origin{}); v != (verdict{Version: Version}) {
+	if v := judge(offer{Version: Version + 3, MinVersion: Version, From: self}, self, rpc.Origin{}); v != (verdict{Version: Version, Capability: capability.Current}) {
 		t.Errorf("a later release that can still speak this one: %+v", v)
 	}
 	if v := judge(offer{Version: Version + 3, MinVersion: Version + 1, From: self}, self, rpc.Origin{}); v.Refusal == "" {

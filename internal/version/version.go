@@ -5,7 +5,7 @@ import "runtime/debug"
 
 const (
 	// Muster is this release.
-	Muster = "0.1.0"
+	Muster = "0.2.0"
 	// ConsulAPI is the level of Consul's HTTP API that clients may assume. Nomad needs at least 1.8.0.
 	ConsulAPI = "1.8.0"
 )

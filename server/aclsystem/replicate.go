@@ -207,8 +207,11 @@ func version(kind model.ACLKind, id string, hash []byte) model.ACLVersion {
 
 // forward runs a global write in the primary datacenter. It then waits briefly for the version
 // written (one with no hash for a delete) to arrive, so that the caller can use it here at once.
-func forward[Q, R any](ctx context.Context, s *System, c *dispatch.Context, m rpc.Write[Q, R], q Q, written func(R) model.ACLVersion) (R, error) {
-	r, err := m.Call(ctx, s.opts.Primary, rpc.Options{Datacenter: s.opts.PrimaryDatacenter, Token: c.Options.Token}, q)
+func forward[Q, R any](ctx context.Context, s *System, c *dispatch.Context, m rpc.Write[Q, R], q Q, written func(R) model.ACLVersion) (r R, err error) {
+	if err := c.Act(ctx); err != nil {
+		return r, err
+	}
+	r, err = m.Call(ctx, s.opts.Primary, rpc.Options{Datacenter: s.opts.PrimaryDatacenter, Token: c.Options.Token}, q)
 	// These codes would make agents take this datacenter's own servers for down.
 	if rpc.Is(err, rpc.NoLeader) || rpc.Is(err, rpc.Unreachable) {
 		return r, rpc.Errorf(rpc.Internal, "nothing was changed: policies, roles and global tokens are written in the primary datacenter %s: %v", s.opts.PrimaryDatacenter, err)

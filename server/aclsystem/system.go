@@ -8,6 +8,8 @@
 //	acls.Register(d, store)
 //	// While leading:
 //	acls.Lead(ctx, log)
+//
+// It is not meant for outside programs.
 package aclsystem
 
 import (

@@ -6,6 +6,8 @@
 //	autoca.Register(d, autoca.Options{…})
 //	// On every server with allow_tls, leader or not:
 //	go autoca.Trust(ctx, store, tlsConfigurator.SetAutoCAs)
+//
+// It is not meant for outside programs.
 package autoca
 
 import (

@@ -19,7 +19,7 @@ func TestSigning(t *testing.T) {
 	key, _, _ := pki.NewKey()
 	public, _ := x509.MarshalPKIXPublicKey(key.Public())
 	sign := func(token string, names ...string) (*rpc.Response, error) {
-		req, _ := rpc.Read[calls.AutoEncryptRequest, rpc.None](calls.AutoEncryptSign).Request(rpc.Options{Token: token},
+		req, _ := calls.AutoEncryptSign.Request(rpc.Options{Token: token},
 			calls.AutoEncryptRequest{Node: "server.dc1.consul", PublicKey: public, DNSNames: names, IPs: []string{"10.0.0.1"}})
 		req.Write, req.From.Unverified = true, true
 		return s.Call(t.Context(), req)
@@ -36,7 +36,7 @@ func TestSigning(t *testing.T) {
 	if err != nil || strings.Contains(string(resp.Body), "PRIVATE") {
 		t.Fatalf("error %v, or a key in the reply", err)
 	}
-	got, _ := rpc.Read[rpc.None, calls.AutoEncryptResult]("").Decode(resp.Body)
+	got, _ := calls.AutoEncryptSign.Decode(resp.Body)
 	certs, err := pki.ParseCertificates(got.Cert)
 	if _, verifyErr := pki.Verify(got.CA, got.Cert); err != nil || verifyErr != nil {
 		t.Fatal(err, verifyErr)

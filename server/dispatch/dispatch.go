@@ -1,5 +1,7 @@
 // Package dispatch is the request pipeline. Forwarding, riding out elections, access checks and
 // blocking are written here once, so that a handler holds only its own logic.
+//
+// It is not meant for outside programs.
 package dispatch
 
 import (
@@ -104,7 +106,7 @@ func (d *Dispatcher) Call(ctx context.Context, req *rpc.Request) (*rpc.Response,
 
 func (d *Dispatcher) attempt(ctx context.Context, r *route, req *rpc.Request) (*rpc.Response, error) {
 	switch {
-	case d.opts.Cluster.Leading() || d.freshEnough(req):
+	case d.opts.Cluster.Leading() || (d.freshEnough(req) && d.catchUp(ctx, req.MinIndex)):
 		return r.serve(ctx, req)
 	case req.Forwarded:
 		return nil, rpc.ErrNoLeader
@@ -124,9 +126,23 @@ func (d *Dispatcher) freshEnough(req *rpc.Request) bool {
 	return (req.MaxStale == 0 || ago <= req.MaxStale) && d.opts.Store.View().Index() > 0
 }
 
-// confirm makes sure that the state is as fresh as req asks.
+// catchUpWait covers the moment by which a healthy follower learns of a commit later than its leader.
+const catchUpWait = 250 * time.Millisecond
+
+// catchUp reports whether this server has applied an index that its caller has seen, or does so in a moment.
+func (d *Dispatcher) catchUp(ctx context.Context, index uint64) bool {
+	if d.opts.Store.View().Index() >= index {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, catchUpWait)
+	defer cancel()
+	return d.opts.Store.AwaitIndex(ctx, index)
+}
+
+// confirm makes sure that the state is as fresh as req asks. Only the leader can tell a caller who has seen
+// more than this server that there is no more.
 func (d *Dispatcher) confirm(ctx context.Context, req *rpc.Request) error {
-	if req.Consistency == rpc.Stale {
+	if view := d.opts.Store.View(); req.Consistency == rpc.Stale && view.Index() >= req.MinIndex && (view.Index() > 0 || d.opts.Cluster.Leading()) {
 		return nil
 	}
 	return d.opts.Cluster.Confirm(ctx, req.Consistency == rpc.Consistent)

@@ -14,6 +14,7 @@ import (
 
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/calls"
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/server/dispatch"
@@ -23,10 +24,10 @@ import (
 )
 
 // The tests keep their whole world in the autopilot row: a value, and whether the token "guest" may read it.
-const (
-	getValue rpc.Read[rpc.None, uint64]     = "Test.Get"
-	setNames rpc.Write[[]string, rpc.None]  = "Test.Set"
-	peerOnly rpc.Direct[rpc.None, rpc.None] = "Test.Peer"
+var (
+	getValue = rpc.NewRead[rpc.None, uint64]("Test.Get", capability.V1)
+	setNames = rpc.NewWrite[[]string, rpc.None]("Test.Set", capability.V1)
+	peerOnly = rpc.NewDirect[rpc.None, rpc.None]("Test.Peer", capability.V1)
 )
 
 type world struct {
@@ -149,11 +150,11 @@ func TestCallsThatAreRefusedBeforeAnyHandler(t *testing.T) {
 		want rpc.Code
 	}{
 		"unknown method":           {rpc.Request{Method: "Test.Later"}, rpc.Unsupported},
-		"a write posing as a read": {rpc.Request{Method: string(setNames), Body: []byte("\x90")}, rpc.Invalid},
-		"malformed body":           {rpc.Request{Method: string(getValue), Body: []byte("\xc1")}, rpc.Invalid},
-		"a client as a peer":       {rpc.Request{Method: string(peerOnly), Body: []byte(empty), From: rpc.Origin{Addr: remote}}, rpc.Denied},
-		"no certificate":           {rpc.Request{Method: string(getValue), Body: []byte(empty), From: rpc.Origin{Addr: remote, Unverified: true}}, rpc.Denied},
-		"too many values":          {rpc.Request{Method: string(setNames), Write: true, Body: []byte("\xdd\x00\x10\x00\x00" + strings.Repeat("\xa0", 1<<20))}, rpc.TooLarge},
+		"a write posing as a read": {rpc.Request{Method: setNames.Name(), Body: []byte("\x90")}, rpc.Invalid},
+		"malformed body":           {rpc.Request{Method: getValue.Name(), Body: []byte("\xc1")}, rpc.Invalid},
+		"a client as a peer":       {rpc.Request{Method: peerOnly.Name(), Body: []byte(empty), From: rpc.Origin{Addr: remote}}, rpc.Denied},
+		"no certificate":           {rpc.Request{Method: getValue.Name(), Body: []byte(empty), From: rpc.Origin{Addr: remote, Unverified: true}}, rpc.Denied},
+		"too many values":          {rpc.Request{Method: setNames.Name(), Write: true, Body: []byte("\xdd\x00\x10\x00\x00" + strings.Repeat("\xa0", 1<<20))}, rpc.TooLarge},
 	} {
 		if _, err := w.Call(t.Context(), &tc.req); !rpc.Is(err, tc.want) {
 			t.Errorf("%s: got %v", name, err)

@@ -3,11 +3,12 @@ package dispatch
 import (
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"example.com/muster/internal/acl"
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/codec"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/server/internal/db"
@@ -53,8 +54,11 @@ const (
 
 // Method describes a registered call, for audits.
 type Method struct {
-	Name string
-	Kind Kind
+	Name  string
+	Kind  Kind
+	Since capability.Level
+	// Request and Response are the types of the bodies.
+	Request, Response reflect.Type
 	// Open says why the call needs no token. It is empty for most.
 	Open       string
 	Unverified bool
@@ -75,11 +79,21 @@ func (d *Dispatcher) Methods() []Method {
 	return out
 }
 
-func register[Q any](d *Dispatcher, name string, kind Kind, rule Rule[Q], serve rpc.CallerFunc) {
-	if d.routes[name] != nil || (rule.check == nil && rule.open == "") {
-		panic("dispatch: " + name + " is registered twice, or without a rule")
+type declared interface {
+	Name() string
+	Since() capability.Level
+}
+
+func describe[Q, R any](m declared) Method {
+	return Method{Name: m.Name(), Since: m.Since(), Request: reflect.TypeFor[Q](), Response: reflect.TypeFor[R]()}
+}
+
+func register[Q any](d *Dispatcher, m Method, kind Kind, rule Rule[Q], serve rpc.CallerFunc) {
+	if m.Since == 0 || d.routes[m.Name] != nil || (rule.check == nil && rule.open == "") {
+		panic("dispatch: " + m.Name + " is registered twice, or without a level or a rule")
 	}
-	d.routes[name] = &route{Method{name, kind, rule.open, rule.unverified}, serve}
+	m.Kind, m.Open, m.Unverified = kind, rule.open, rule.unverified
+	d.routes[m.Name] = &route{m, serve}
 }
 
 // Read registers a read that is a pure function of the state, the request and the token. It returns
@@ -99,14 +113,14 @@ func Read[Q, R any](d *Dispatcher, m rpc.Read[Q, R], rule Rule[Q], handle func(c
 		meta := rpc.Meta{Index: max(index, 1), Filtered: c.filtered, Digest: rpc.DigestOf(body)}
 		return result{meta: meta, body: body, expires: c.Authz.Identity().Expires}, err
 	}
-	register(d, string(m), KindRead, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+	register(d, describe[Q, R](m), KindRead, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
 		return d.read(ctx, req, compute)
 	})
 }
 
 // Live registers a read that depends on more than the state. It runs afresh each time and never blocks.
 func Live[Q, R any](d *Dispatcher, m rpc.Read[Q, R], rule Rule[Q], handle func(ctx context.Context, c *Context, q Q) (R, error)) {
-	register(d, string(m), KindLive, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+	register(d, describe[Q, R](m), KindLive, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
 		if err := d.confirm(ctx, req); err != nil {
 			return nil, err
 		}
@@ -116,15 +130,8 @@ func Live[Q, R any](d *Dispatcher, m rpc.Read[Q, R], rule Rule[Q], handle func(c
 
 // Local registers a read that whichever server of the datacenter receives it answers, with or without a leader.
 func Local[Q, R any](d *Dispatcher, m rpc.Read[Q, R], rule Rule[Q], handle func(ctx context.Context, c *Context, q Q) (R, error)) {
-	register(d, string(m), KindLocal, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+	register(d, describe[Q, R](m), KindLocal, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
 		return run(ctx, d, req, rule, nil, handle)
-	})
-}
-
-// Write registers a call that runs on the leader and may append commands to Context.Log.
-func Write[Q, R any](d *Dispatcher, m rpc.Write[Q, R], rule Rule[Q], handle func(ctx context.Context, c *Context, q Q) (R, error)) {
-	register(d, string(m), KindWrite, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
-		return run(ctx, d, req, rule, &onceLog{log: d.opts.Cluster}, handle)
 	})
 }
 
@@ -139,7 +146,7 @@ func Peer[Q, R any](d *Dispatcher, m rpc.Direct[Q, R], handle func(ctx context.C
 }
 
 func direct[Q, R any](d *Dispatcher, m rpc.Direct[Q, R], kind Kind, rule Rule[Q], handle func(context.Context, rpc.Origin, Q) (R, error)) {
-	register(d, string(m), kind, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+	register(d, describe[Q, R](m), kind, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
 		return run(ctx, d, req, rule, nil, func(ctx context.Context, _ *Context, q Q) (R, error) {
 			return handle(ctx, req.From, q)
 		})
@@ -185,20 +192,4 @@ func admit[Q any](d *Dispatcher, v *db.View, req *rpc.Request, rule Rule[Q]) (*C
 		return nil, q, err
 	}
 	return c, q, rule.check(c, q)
-}
-
-// onceLog keeps a call that has already changed something from being retried as if it had not.
-type onceLog struct {
-	log     state.Log
-	applied atomic.Bool
-}
-
-func (l *onceLog) Append(ctx context.Context, entry []byte) (state.Outcome, error) {
-	out, err := l.log.Append(ctx, entry)
-	if err == nil {
-		l.applied.Store(true)
-	} else if l.applied.Load() && rpc.Is(err, rpc.NoLeader) {
-		err = rpc.Errorf(rpc.Interrupted, "the leader changed part of the way through the call")
-	}
-	return out, err
 }

@@ -46,7 +46,7 @@ func probeCatalog[Q, R any](t *testing.T, m rpc.Read[Q, R], q Q, exact bool, wan
 		return string(text)
 	}
 	return &catalogProbe{
-		name: fmt.Sprintf("%s %+v", m, q), exact: exact,
+		name: fmt.Sprintf("%s %+v", m.Name(), q), exact: exact,
 		want: func(cat naiveCatalog) string { return encode(want(cat)) },
 		read: func(s rpc.Caller) (string, uint64) {
 			r, meta, err := m.Call(t.Context(), s, rpc.Options{}, q)

@@ -43,9 +43,9 @@ func RegisterSnapshots(d *dispatch.Dispatcher, o SnapshotOptions) (stop func()) 
 	s := snapshots{o, newTransfers(o.TempDir)}
 	dispatch.Live(d, calls.SnapshotSave, managesSnapshots[rpc.None](), s.save)
 	dispatch.Live(d, calls.SnapshotFetch, managesSnapshots[calls.SnapshotChunk](), s.fetch)
-	dispatch.Write(d, calls.SnapshotBegin, managesSnapshots[rpc.None](), s.begin)
-	dispatch.Write(d, calls.SnapshotSend, managesSnapshots[calls.SnapshotChunk](), s.send)
-	dispatch.Write(d, calls.SnapshotRestore, managesSnapshots[calls.SnapshotSent](), s.restore)
+	dispatch.Write(d, calls.SnapshotBegin, managesSnapshots[rpc.None](), dispatch.Acting(s.begin))
+	dispatch.Write(d, calls.SnapshotSend, managesSnapshots[calls.SnapshotChunk](), dispatch.Acting(s.send))
+	dispatch.Write(d, calls.SnapshotRestore, managesSnapshots[calls.SnapshotSent](), dispatch.Acting(s.restore))
 	dispatch.Live(d, calls.SnapshotClose, managesSnapshots[string](), func(_ context.Context, _ *dispatch.Context, id string) (rpc.None, error) {
 		s.transfers.drop(id)
 		return rpc.None{}, nil

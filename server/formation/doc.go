@@ -18,4 +18,6 @@
 // one has already committed, the others follow it instead.
 //
 // [Machine] is the protocol, with no I/O and no clock. [Runner] drives it.
+//
+// It is not meant for outside programs.
 package formation

@@ -1,4 +1,6 @@
 // Package servertest runs the request pipeline and the state store in-process, as a lone leader with no raft.
+//
+// It is not meant for outside programs.
 package servertest
 
 import (
@@ -8,6 +10,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/server/dispatch"
 	"example.com/muster/server/state"
@@ -40,7 +43,10 @@ func (s *Server) Append(_ context.Context, entry []byte) (state.Outcome, error) 
 	return s.Store.Apply(&raft.Log{Index: s.index, Data: entry, AppendedAt: time.Now()}).(state.Outcome), nil
 }
 
-type alone struct{ state.Log }
+// Require admits everything: no other server could misread it.
+func (*Server) Require(context.Context, capability.Level) error { return nil }
+
+type alone struct{ *Server }
 
 func (alone) Leading() bool                       { return true }
 func (alone) Changed() <-chan struct{}            { return nil }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/codec"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
@@ -16,21 +17,21 @@ import (
 // The ACL commands. Their arguments hold lower-case IDs, and have passed the checks that need no state.
 var (
 	// ACLInit puts the built-in objects in place. It may be repeated.
-	ACLInit = Command[ACLInitArgs, rpc.None]{40, aclInit}
+	ACLInit = newCommand(40, capability.V1, aclInit)
 	// ACLBootstrap makes the first management token.
-	ACLBootstrap = Command[ACLBootstrapArgs, *model.ACLToken]{41, aclBootstrap}
+	ACLBootstrap = newCommand(41, capability.V1, aclBootstrap)
 	// ACLTokenSet creates or replaces a token.
-	ACLTokenSet = Command[ACLSetArgs[model.ACLToken], *model.ACLToken]{42, aclTokenSet}
+	ACLTokenSet = newCommand(42, capability.V1, aclTokenSet)
 	// ACLPolicySet creates or replaces a policy.
-	ACLPolicySet = Command[ACLSetArgs[model.ACLPolicy], *model.ACLPolicy]{43, aclPolicySet}
+	ACLPolicySet = newCommand(43, capability.V1, aclPolicySet)
 	// ACLRoleSet creates or replaces a role.
-	ACLRoleSet = Command[ACLSetArgs[model.ACLRole], *model.ACLRole]{44, aclRoleSet}
+	ACLRoleSet = newCommand(44, capability.V1, aclRoleSet)
 	// ACLDelete removes an object, if it exists.
-	ACLDelete = Command[model.ACLRef, rpc.None]{45, aclDelete}
+	ACLDelete = newCommand(45, capability.V1, aclDelete)
 	// ACLReap removes tokens that had expired by the given time, and counts them.
-	ACLReap = Command[time.Time, int]{46, aclReap}
+	ACLReap = newCommand(46, capability.V1, aclReap)
 	// ACLReplicate stores what the primary datacenter has already checked.
-	ACLReplicate = Command[model.ACLBatch, rpc.None]{47, aclReplicate}
+	ACLReplicate = newCommand(47, capability.V1, aclReplicate)
 )
 
 // aclReapBatch keeps one entry from holding up the log.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"strings"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/server/internal/db"
 )
@@ -12,8 +13,8 @@ import (
 // The commands with which the leader makes the catalog follow gossip. Each decides
 // against the state that it is applied to, so it cannot undo what an agent has just registered.
 var (
-	MemberSet    = Command[Membership, struct{}]{22, applyMembership}
-	MemberRemove = Command[NodeVersion, struct{}]{23, applyMemberRemove}
+	MemberSet    = newCommand(22, capability.V1, applyMembership)
+	MemberRemove = newCommand(23, capability.V1, applyMemberRemove)
 )
 
 // Membership is what gossip knows of an agent that is alive or has failed.

@@ -3,14 +3,15 @@ package state
 import (
 	"fmt"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/server/internal/db"
 )
 
 // The commands behind /v1/catalog. The caller has validated the request and filled in its defaults.
 var (
-	CatalogRegister   = Command[model.RegisterRequest, struct{}]{20, applyRegister}
-	CatalogDeregister = Command[model.DeregisterRequest, struct{}]{21, applyDeregister}
+	CatalogRegister   = newCommand(20, capability.V1, applyRegister)
+	CatalogDeregister = newCommand(21, capability.V1, applyDeregister)
 )
 
 func applyRegister(tx *db.Tx, q model.RegisterRequest) (done struct{}, err error) {

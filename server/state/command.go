@@ -3,7 +3,9 @@ package state
 import (
 	"context"
 	"fmt"
+	"reflect"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/codec"
 	"example.com/muster/server/internal/db"
 )
@@ -22,13 +24,27 @@ type Outcome struct {
 // Command is a change to the state. In the raft log it is its code followed by its encoded argument,
 // so a code keeps its meaning for ever, and apply must give the same result on every server.
 type Command[Q, R any] struct {
-	code byte
+	code  byte
+	gauge capability.Gauge[Q]
 	// apply's writes are undone if it returns an error.
 	apply func(tx *db.Tx, q Q) (R, error)
 }
 
-// Run replicates the command and waits for its result.
+// newCommand declares a command by its code, and the level from which servers know it.
+func newCommand[Q, R any](code byte, since capability.Level, apply func(*db.Tx, Q) (R, error)) Command[Q, R] {
+	return Command[Q, R]{code, capability.NewGauge[Q](since), apply}
+}
+
+// Run replicates the command and waits for its result. It proposes nothing that a server could misread.
 func (c Command[Q, R]) Run(ctx context.Context, log Log, q Q) (R, error) {
+	var zero R
+	if err := Require(ctx, log, c.gauge.Needs(&q)); err != nil {
+		return zero, err
+	}
+	return c.propose(ctx, log, q)
+}
+
+func (c Command[Q, R]) propose(ctx context.Context, log Log, q Q) (R, error) {
 	var zero R
 	entry, err := codec.Append([]byte{c.code}, &q)
 	if err != nil {
@@ -46,10 +62,15 @@ func (c Command[Q, R]) Run(ctx context.Context, log Log, q Q) (R, error) {
 
 type anyCommand interface {
 	id() byte
+	describe() CommandInfo
 	execute(tx *db.Tx, body []byte) Outcome
 }
 
 func (c Command[Q, R]) id() byte { return c.code }
+
+func (c Command[Q, R]) describe() CommandInfo {
+	return CommandInfo{c.code, c.gauge.Since(), reflect.TypeFor[Q]()}
+}
 
 func (c Command[Q, R]) execute(tx *db.Tx, body []byte) Outcome {
 	var q Q

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/server/internal/db"
 )
@@ -8,7 +9,7 @@ import (
 var coordinateTable = db.NewTable("coordinates", func(c *model.NodeCoordinate) string { return foldName(c.Node) })
 
 // CoordinatesSet stores a batch of valid coordinates. It skips those of nodes that are not in the catalog.
-var CoordinatesSet = Command[[]*model.NodeCoordinate, struct{}]{24, func(tx *db.Tx, batch []*model.NodeCoordinate) (struct{}, error) {
+var CoordinatesSet = newCommand(24, capability.V1, func(tx *db.Tx, batch []*model.NodeCoordinate) (struct{}, error) {
 	for _, c := range batch {
 		if n := NodeByName(tx, c.Node); n != nil {
 			coordinateTable.Put(tx, &model.NodeCoordinate{Node: n.Node, Coord: c.Coord})
@@ -16,7 +17,7 @@ var CoordinatesSet = Command[[]*model.NodeCoordinate, struct{}]{24, func(tx *db.
 		}
 	}
 	return struct{}{}, nil
-}}
+})
 
 // Coordinates lists all coordinates by node.
 func Coordinates(v *db.View) ([]*model.NodeCoordinate, uint64) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/server/internal/db"
 )
@@ -31,7 +32,7 @@ var (
 )
 
 // KVApply runs one writing verb, and reports whether its condition held.
-var KVApply = Command[model.KVOp, bool]{1, applyKV}
+var KVApply = newCommand(1, capability.V1, applyKV)
 
 func applyKV(tx *db.Tx, op model.KVOp) (bool, error) {
 	switch op.Verb {

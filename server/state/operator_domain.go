@@ -2,13 +2,14 @@ package state
 
 import (
 	"example.com/muster/internal/calls"
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/server/internal/db"
 )
 
 // operatorDomain uses the command codes 60 to 69.
 func operatorDomain() domain {
-	return domain{tables: []db.AnyTable{autopilotConfig}, commands: []anyCommand{AutopilotSet}}
+	return domain{tables: []db.AnyTable{autopilotConfig, levelTable}, commands: []anyCommand{AutopilotSet, levelRaise}}
 }
 
 // autopilotConfig has one row once an operator has set it, and none before.
@@ -18,7 +19,7 @@ var autopilotConfig = db.NewTable("autopilot", func(*model.AutopilotConfig) stri
 func AutopilotConfig(r db.Reader) *model.AutopilotConfig { return autopilotConfig.Get(r, "") }
 
 // AutopilotSet stores the settings, and reports false if a check-and-set failed.
-var AutopilotSet = Command[calls.AutopilotRequest, bool]{60, func(tx *db.Tx, q calls.AutopilotRequest) (bool, error) {
+var AutopilotSet = newCommand(60, capability.V1, func(tx *db.Tx, q calls.AutopilotRequest) (bool, error) {
 	old := model.RaftIndex{CreateIndex: tx.Index()}
 	if row := AutopilotConfig(tx); row != nil {
 		old = row.RaftIndex
@@ -29,4 +30,4 @@ var AutopilotSet = Command[calls.AutopilotRequest, bool]{60, func(tx *db.Tx, q c
 	q.Config.RaftIndex = model.RaftIndex{CreateIndex: old.CreateIndex, ModifyIndex: tx.Index()}
 	autopilotConfig.Put(tx, &q.Config)
 	return true, nil
-}}
+})

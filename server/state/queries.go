@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/server/internal/db"
 )
@@ -33,12 +34,12 @@ var (
 // The commands on prepared queries.
 var (
 	// QuerySet takes a valid query that has an ID.
-	QuerySet = Command[model.PreparedQuery, struct{}]{25, applyQuerySet}
+	QuerySet = newCommand(25, capability.V1, applyQuerySet)
 	// QueryDelete takes an ID.
-	QueryDelete = Command[string, struct{}]{26, func(tx *db.Tx, id string) (struct{}, error) {
+	QueryDelete = newCommand(26, capability.V1, func(tx *db.Tx, id string) (struct{}, error) {
 		deleteQuery(tx, id)
 		return struct{}{}, nil
-	}}
+	})
 )
 
 func applyQuerySet(tx *db.Tx, q model.PreparedQuery) (done struct{}, err error) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/server/internal/db"
 )
@@ -39,9 +40,9 @@ var (
 
 var (
 	// SessionCreate stores a validated session under the ID that the leader chose for it.
-	SessionCreate = Command[model.Session, struct{}]{3, applySessionCreate}
+	SessionCreate = newCommand(3, capability.V1, applySessionCreate)
 	// SessionsEnd ends those of the sessions that still exist.
-	SessionsEnd = Command[[]string, struct{}]{4, applySessionsEnd}
+	SessionsEnd = newCommand(4, capability.V1, applySessionsEnd)
 )
 
 // sessionKey gives the one spelling of a session ID.

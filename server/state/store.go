@@ -1,8 +1,11 @@
 // Package state is the replicated state: its tables, the commands that change them, and snapshots.
 // It reads no clock and draws no random numbers, so every server computes the same thing.
+//
+// It is not meant for outside programs.
 package state
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"time"
@@ -18,6 +21,8 @@ type domain struct {
 	commands []anyCommand
 }
 
+func domains() []domain { return []domain{kvDomain(), catalogDomain(), aclDomain(), operatorDomain()} }
+
 // Store is the state machine that raft drives.
 type Store struct {
 	db       *db.DB
@@ -30,7 +35,7 @@ var _ raft.BatchingFSM = (*Store)(nil)
 func New() *Store {
 	s := &Store{commands: map[byte]anyCommand{}}
 	var tables []db.AnyTable
-	for _, d := range []domain{kvDomain(), catalogDomain(), aclDomain(), operatorDomain()} {
+	for _, d := range domains() {
 		tables = append(tables, d.tables...)
 		for _, c := range d.commands {
 			if s.commands[c.id()] != nil {
@@ -45,6 +50,21 @@ func New() *Store {
 
 // View returns the newest version of the state.
 func (s *Store) View() *db.View { return s.db.View() }
+
+// AwaitIndex waits until the state includes a raft index, and reports false if ctx ends first.
+func (s *Store) AwaitIndex(ctx context.Context, index uint64) bool {
+	for {
+		published := s.db.Published()
+		if s.View().Index() >= index {
+			return true
+		}
+		select {
+		case <-published:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
 
 // Apply applies one entry and returns its Outcome.
 func (s *Store) Apply(entry *raft.Log) any { return s.ApplyBatch([]*raft.Log{entry})[0] }

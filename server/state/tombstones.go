@@ -3,6 +3,7 @@ package state
 import (
 	"slices"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/server/internal/db"
 )
 
@@ -67,7 +68,7 @@ type Reap struct {
 }
 
 // TombstonesReap removes old tombstones and lapsed lock delays. It returns the next step, or nil.
-var TombstonesReap = Command[Reap, *Reap]{2, applyReap}
+var TombstonesReap = newCommand(2, capability.V1, applyReap)
 
 // HasTombstones reports whether TombstonesReap could find anything to remove.
 func HasTombstones(r db.Reader) bool {

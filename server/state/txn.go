@@ -4,12 +4,13 @@ import (
 	"errors"
 	"fmt"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/server/internal/db"
 )
 
 // TxnApply runs all of the validated operations or none. An empty operation does nothing.
-var TxnApply = Command[[]model.TxnOp, model.TxnResponse]{5, applyTxn}
+var TxnApply = newCommand(5, capability.V1, applyTxn)
 
 var errRollBack = errors.New("roll back")
 

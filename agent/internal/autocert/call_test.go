@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/tlsconf"
@@ -31,7 +32,7 @@ func TestCallsWaitForTheCertificate(t *testing.T) {
 			TLS: must(tlsconf.New(tlsconf.Options{})), Dir: datadir.Memory(), Node: "n1", Hold: 7 * time.Second, Logger: hclog.NewNullLogger(),
 			Token: func() string { return "" }, TokenChanged: func() <-chan struct{} { return nil }, OnCertificate: func() { certified.Store(true) },
 		})
-		const greet rpc.Direct[rpc.None, string] = "Test.Greet"
+		var greet = rpc.NewDirect[rpc.None, string]("Test.Greet", capability.V1)
 		dispatch.Direct(s.Dispatcher, greet, dispatch.Open[rpc.None]("a test"), func(context.Context, rpc.Origin, rpc.None) (string, error) { return "hello", nil })
 
 		if _, err := greet.Call(t.Context(), m, rpc.None{}); !rpc.Is(err, rpc.Unreachable) || !strings.Contains(err.Error(), "auto_encrypt") {

@@ -155,7 +155,7 @@ func TestLostTransferBreaksTheDownload(t *testing.T) {
 	put(t, s, "a", 2*calls.SnapshotChunkSize)
 	fetches := 0
 	_, err := save(serve(t, rpc.CallerFunc(func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
-		if req.Method == string(calls.SnapshotFetch) {
+		if req.Method == calls.SnapshotFetch.Name() {
 			if fetches++; fetches > 1 {
 				return nil, rpc.ErrNoLeader
 			}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
 )
@@ -18,7 +19,7 @@ import (
 // unless a majority has each seen the refusal itself. The one with the longest log then stands.
 
 // Poll asks a voter whether it too finds the leader gone.
-const Poll rpc.Direct[Suspicion, Opinion] = "Raft.LeaderGone"
+var Poll = rpc.NewDirect[Suspicion, Opinion]("Raft.LeaderGone", capability.V1)
 
 // Suspicion names the leader in question.
 type Suspicion struct {

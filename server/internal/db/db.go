@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/google/btree"
+
+	"example.com/muster/internal/notify"
 )
 
 // degree trades the depth of a tree against the bytes copied by the first write after each publish.
@@ -43,9 +45,10 @@ type DB struct {
 	// draft is the writer's own copy of the trees.
 	draft []*tree
 
-	mu      sync.Mutex
-	current *version
-	watches []watchIndex
+	mu        sync.Mutex
+	current   *version
+	watches   []watchIndex
+	published notify.Signal
 }
 
 // New returns an empty database.
@@ -97,6 +100,9 @@ func (d *DB) View() *View {
 	defer d.mu.Unlock()
 	return &View{db: d, version: d.current}
 }
+
+// Published is closed when the next version is.
+func (d *DB) Published() <-chan struct{} { return d.published.C() }
 
 // Seq counts the versions published up to this one. Unlike Index, it never goes back.
 func (v *View) Seq() uint64 { return v.version.changes.seq }
@@ -198,4 +204,5 @@ func (d *DB) publish(trees []*tree, index uint64, link *changeLink) {
 	link.seq = d.current.changes.seq + 1
 	d.current.changes.next = link
 	d.current = &version{trees: trees, index: index, changes: link}
+	d.published.Fire()
 }

@@ -2,6 +2,7 @@ package db
 
 import (
 	"iter"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -10,6 +11,8 @@ import (
 
 // AnyTable is a Table of some row type.
 type AnyTable interface {
+	// Describe returns the table's name and the type of its rows.
+	Describe() (string, reflect.Type)
 	trees() []*treeID
 	encode(row any) ([]byte, error)
 	load(tx *Tx, data []byte) error
@@ -78,6 +81,9 @@ func (t *Table[T]) Delete(tx *Tx, key string) *T {
 	}
 	return old
 }
+
+// Describe returns the table's name and the type of its rows.
+func (t *Table[T]) Describe() (string, reflect.Type) { return t.id.name, reflect.TypeFor[T]() }
 
 func (t *Table[T]) trees() []*treeID {
 	ids := []*treeID{t.id}
