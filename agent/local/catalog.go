@@ -51,7 +51,7 @@ func writeError(ctx context.Context, err error) error {
 		return err
 	}
 	switch rpc.CodeOf(err) {
-	case rpc.NoLeader, rpc.Unreachable, rpc.Interrupted, rpc.RateLimited:
+	case rpc.NoLeader, rpc.Unreachable, rpc.Interrupted, rpc.RateLimited, rpc.LeaderLimited:
 		return err
 	default:
 		return refuse(ErrRefused, "%v", err)

@@ -33,6 +33,10 @@ const (
 	Conflict
 	// Unsupported means that Muster lacks the feature or the method.
 	Unsupported
+	// LeaderLimited is RateLimited for a request that no other server could have answered.
+	LeaderLimited
+	// Gone means that the request asks about a past that is no longer known.
+	Gone
 )
 
 // Error is a failure whose code and text survive the trip between agents.
@@ -61,6 +65,9 @@ func CodeOf(err error) Code {
 
 // Is reports whether err carries the code.
 func Is(err error, code Code) bool { return err != nil && CodeOf(err) == code }
+
+// Shed reports whether the request was turned away for load. It had no effect, and its sender should slow down.
+func Shed(err error) bool { return Is(err, RateLimited) || Is(err, LeaderLimited) }
 
 // Retryable reports whether req may be sent again after err, with some hope of another outcome.
 func Retryable(req *Request, err error) bool {

@@ -59,7 +59,11 @@ type Request struct {
 	Have Digest
 	// Forwarded is set by a follower that passes the call to its leader, so that it cannot loop.
 	Forwarded bool
-	Body      []byte
+	// Accepts lets a large response come as Parts.
+	Accepts Form
+	// For is the agent whose call a server passes on. It is believed only from a server.
+	For  netip.Addr
+	Body []byte
 	// From is filled in by the receiving side and never travels.
 	From Origin
 }
@@ -84,6 +88,8 @@ type Meta struct {
 	Filtered bool
 	// Digest identifies the body of a read. It is zero for results that are not repeatable.
 	Digest Digest
+	// AsOf is a raft index at which the whole state gave this result. It is zero where Digest is, and from release 0.1.0.
+	AsOf uint64
 }
 
 // Response is a successful call's result. Its Body may be shared and must not be changed.
@@ -94,6 +100,8 @@ type Response struct {
 	// Leader is the raft ID of the leader when another server had to forward the call to it.
 	Leader string
 	Body   []byte
+	// Parts replaces Body, and only if Request.Accepts allows it.
+	Parts *Parts
 }
 
 // Digest identifies an encoded result by its content.

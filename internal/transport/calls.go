@@ -37,12 +37,20 @@ type session struct {
 
 	openCalls, openBytes atomic.Int64
 
-	blockedMu sync.Mutex
-	blocked   map[uint32]context.CancelFunc
+	mu   sync.Mutex
+	open map[uint32]*openCall
+}
+
+// openCall is what the caller's later frames can reach of a call.
+type openCall struct {
+	// leave ends the call's context.
+	leave context.CancelFunc
+	// pulls holds the caller's leave to send parts. It is nil until there are any.
+	pulls chan struct{}
 }
 
 func (l *Listener) serveCalls(conn net.Conn, o offer, from rpc.Origin) {
-	s := &session{Listener: l, conn: conn, unsettled: &o, from: from, out: newWriter(conn), blocked: map[uint32]context.CancelFunc{}}
+	s := &session{Listener: l, conn: conn, unsettled: &o, from: from, out: newWriter(conn), open: map[uint32]*openCall{}}
 	gone, end := context.WithCancel(l.closed)
 	defer end()
 	waits, endWaits := context.WithCancelCause(gone)
@@ -50,7 +58,7 @@ func (l *Listener) serveCalls(conn net.Conn, o offer, from rpc.Origin) {
 	s.gone, s.waits = gone, waits
 	context.AfterFunc(gone, func() { _ = conn.Close() })
 	defer context.AfterFunc(l.draining, func() {
-		s.out.send(kindGoAway, 0, nil)
+		s.out.signal(kindGoAway, 0)
 		endWaits(errStopping)
 	})()
 	go s.out.run()
@@ -69,7 +77,7 @@ func (s *session) receive() error {
 	for {
 		f, err := readFrame(in, s.opts.MaxRequest)
 		if big, ok := errors.AsType[oversize](err); ok {
-			s.reply(f.id, nil, rpc.Errorf(rpc.TooLarge, "%v", big))
+			s.refuse(f.id, rpc.Errorf(rpc.TooLarge, "%v", big))
 			if _, err = io.CopyN(io.Discard, in, int64(big.size)); err == nil {
 				continue
 			}
@@ -78,10 +86,10 @@ func (s *session) receive() error {
 		case err != nil:
 			return err
 		case f.kind == kindPing:
-			// With a payload, it waits like any reply, so a peer that never reads cannot grow the queue.
-			s.out.send(kindPong, 0, func(b []byte) []byte { return b })
-		case f.kind == kindCancel:
-			s.release(f.id)
+			// It waits like any reply, so a peer that never reads cannot grow the queue.
+			s.out.send(s.gone, kindPong, 0, func(b []byte) []byte { return b }, nil)
+		case f.kind == kindCancel || f.kind == kindPull:
+			s.steer(f)
 		case f.kind == kindRequest:
 			if err := s.begin(f); err != nil {
 				return err
@@ -91,42 +99,49 @@ func (s *session) receive() error {
 }
 
 func (s *session) begin(f frame) error {
-	req, err := parseRequest(f.payload)
+	req, pulls, err := parseRequest(f.payload)
 	if err != nil {
 		return err
 	}
 	if s.openCalls.Load() >= maxOpenCalls || s.openBytes.Load() >= maxOpenBytes {
-		s.reply(f.id, nil, rpc.Errorf(rpc.RateLimited, "this agent has too many calls open on the server; try again later"))
+		s.refuse(f.id, rpc.Errorf(rpc.RateLimited, "this agent has too many calls open on the server; try again later"))
 		return nil
 	}
 	// A connection made before this server had a cluster must not outlive its joining another than the caller's.
 	if s.unsettled != nil {
 		if self := s.opts.Self(); judge(*s.unsettled, self, s.from).WrongServer {
-			s.reply(f.id, nil, rpc.Errorf(rpc.Unreachable, "the server now belongs to another cluster"))
-			s.out.send(kindGoAway, 0, nil)
+			s.refuse(f.id, rpc.Errorf(rpc.Unreachable, "the server now belongs to another cluster"))
+			s.out.signal(kindGoAway, 0)
 			return nil
 		} else if self.Cluster != "" {
 			s.unsettled = nil
 		}
 	}
-	req.From = s.from
-	ctx, id, size := s.gone, f.id, int64(len(f.payload))
-	if req.MinIndex > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithCancel(s.waits)
-		s.release(id)
-		s.blockedMu.Lock()
-		s.blocked[id] = cancel
-		s.blockedMu.Unlock()
+	// Whatever the caller takes, a large body is not built here just to be written out.
+	if req.From = s.from; !pulls || req.Accepts == rpc.Whole {
+		req.Accepts = rpc.Bytes
 	}
+	id, size := f.id, int64(len(f.payload))
+	wanted, leave := context.WithCancel(s.gone)
+	c := &openCall{leave: leave}
+	s.mu.Lock()
+	s.open[id] = c
+	s.mu.Unlock()
 	s.openCalls.Add(1)
 	s.openBytes.Add(size)
 	s.workers.do(func() {
-		resp, err := s.call(ctx, req)
-		if req.MinIndex > 0 {
-			s.release(id)
+		resp, err := s.call(wanted, req)
+		switch {
+		case err == nil:
+			s.respond(wanted, id, c, resp, pulls)
+		case wanted.Err() != nil:
+		case !pulls && rpc.Is(err, rpc.LeaderLimited):
+			// Release 0.1.0 would take the newer code for a lasting refusal.
+			s.refuse(id, rpc.Errorf(rpc.RateLimited, "%v", err))
+		default:
+			s.refuse(id, err)
 		}
-		s.reply(id, resp, err)
+		s.finish(id, c)
 		s.openCalls.Add(-1)
 		s.openBytes.Add(-size)
 	})
@@ -141,22 +156,44 @@ func (s *session) call(ctx context.Context, req *rpc.Request) (resp *rpc.Respons
 			err = rpc.Errorf(rpc.Internal, "%s failed on the server; its log has the details", req.Method)
 		}
 	}()
+	switch {
+	case req.Write:
+		// A write of several steps is not left half done for its caller's impatience.
+		ctx = s.gone
+	case req.MinIndex > 0:
+		var end context.CancelCauseFunc
+		ctx, end = context.WithCancelCause(ctx)
+		defer end(nil)
+		defer context.AfterFunc(s.waits, func() { end(context.Cause(s.waits)) })()
+	}
 	return s.opts.RPC.Call(ctx, req)
 }
 
-func (s *session) release(id uint32) {
-	s.blockedMu.Lock()
-	defer s.blockedMu.Unlock()
-	if cancel := s.blocked[id]; cancel != nil {
-		cancel()
-		delete(s.blocked, id)
+// steer applies a kindCancel or a kindPull to its call, if that is still open.
+func (s *session) steer(f frame) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch c := s.open[f.id]; {
+	case c == nil:
+	case f.kind == kindCancel:
+		c.leave()
+	default:
+		select {
+		case c.pulls <- struct{}{}:
+		default:
+		}
 	}
 }
 
-func (s *session) reply(id uint32, resp *rpc.Response, err error) {
-	if err != nil {
-		s.out.send(kindError, id, func(b []byte) []byte { return appendError(b, err) })
-	} else {
-		s.out.send(kindResponse, id, func(b []byte) []byte { return appendResponse(b, resp) })
+func (s *session) finish(id uint32, c *openCall) {
+	c.leave()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open[id] == c {
+		delete(s.open, id)
 	}
+}
+
+func (s *session) refuse(id uint32, err error) {
+	s.out.send(s.gone, kindError, id, func(b []byte) []byte { return appendError(b, err) }, nil)
 }

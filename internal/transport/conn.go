@@ -2,6 +2,7 @@ package transport
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -35,6 +36,8 @@ type outcome struct {
 type pending struct {
 	done     chan outcome
 	blocking bool
+	// parts is set once the response has announced some.
+	parts *download
 }
 
 // conn is the calling end of an RPC connection.
@@ -69,18 +72,29 @@ func (c *conn) usable() bool {
 func (c *conn) call(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
 	p := pending{done: make(chan outcome, 1), blocking: req.MinIndex > 0}
 	id, ok := c.register(p)
-	if !ok || !c.out.send(kindRequest, id, func(b []byte) []byte { return appendRequest(b, req) }) {
-		c.take(id)
+	if !ok || !c.out.send(ctx, kindRequest, id, func(b []byte) []byte { return appendRequest(b, req) }, req.Body) {
+		if c.take(id); ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
 		return nil, rpc.Errorf(rpc.Unreachable, "the connection to the server at %s is closing", c.addr)
 	}
 	select {
 	case o := <-p.done:
+		if o.err == nil && req.Accepts == rpc.Whole {
+			if err := o.resp.Gather(ctx); err != nil {
+				return nil, err
+			}
+		}
 		return o.resp, o.err
 	case <-ctx.Done():
-		c.out.send(kindCancel, id, nil)
-		c.take(id)
+		c.abandon(id)
 		return nil, context.Cause(ctx)
 	}
+}
+
+func (c *conn) abandon(id uint32) {
+	c.out.signal(kindCancel, id)
+	c.take(id)
 }
 
 func (c *conn) register(p pending) (uint32, bool) {
@@ -138,7 +152,7 @@ func (c *conn) receive(limit uint32) error {
 		f, err := readFrame(in, limit)
 		var o outcome
 		if big, ok := errors.AsType[oversize](err); ok {
-			o.err = rpc.Errorf(rpc.TooLarge, "%v; ask for less, or raise limits.rpc_max_frame_size", big)
+			o.err = big.refusal()
 			_, err = io.CopyN(io.Discard, in, int64(big.size))
 		}
 		switch {
@@ -146,15 +160,42 @@ func (c *conn) receive(limit uint32) error {
 			return err
 		case f.kind == kindGoAway:
 			c.retire()
-		case f.kind == kindResponse || f.kind == kindError:
-			if p, ok := c.take(f.id); ok {
-				if o.err == nil {
-					o.resp, o.err = parseResponse(f)
-				}
-				p.done <- o
+		case f.kind == kindPart && o.err == nil:
+			if err := c.deliver(f); err != nil {
+				return err
 			}
+		case f.kind == kindResponse || f.kind == kindError || f.kind == kindPart:
+			if o.err == nil {
+				o.resp, o.err = parseResponse(f)
+			}
+			c.settle(f.id, o, limit)
 		}
 	}
+}
+
+// settle hands a call its response. One that has parts stays open until they have come.
+func (c *conn) settle(id uint32, o outcome, limit uint32) {
+	if o.err == nil && o.resp.Parts != nil {
+		size := uint32(o.resp.Parts.Total)
+		if size <= limit && o.resp.Parts.Size/2 <= int(limit) {
+			c.expect(id, o.resp)
+			return
+		}
+		c.out.signal(kindCancel, id)
+		o = outcome{err: oversize{size, limit}.refusal()}
+	}
+	if p, ok := c.take(id); ok {
+		p.end(o)
+	}
+}
+
+func (p pending) end(o outcome) {
+	if p.parts == nil {
+		p.done <- o
+		return
+	}
+	p.parts.err = cmp.Or(o.err, errMalformed)
+	close(p.parts.arrived)
 }
 
 // fail ends the connection and every call on it.
@@ -168,7 +209,7 @@ func (c *conn) fail(cause error) {
 	}
 	err := rpc.Errorf(rpc.Interrupted, "lost the server at %s before it answered (%s); a write may or may not have been applied", c.addr, fault.Brief(cause))
 	for _, p := range c.calls {
-		p.done <- outcome{err: err}
+		p.end(outcome{err: err})
 	}
 	c.calls, c.closing = nil, true
 	close(c.dead)
@@ -196,7 +237,7 @@ func (c *conn) watchdog() {
 			c.fail(errors.New("it stopped answering"))
 		case pingedAt == 0 && (silent >= idleTicks || (busy && silent >= busyTicks)):
 			pingedAt = silent
-			c.out.send(kindPing, 0, nil)
+			c.out.signal(kindPing, 0)
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"net/netip"
 	"time"
 
 	"example.com/muster/internal/capability"
@@ -22,12 +24,15 @@ const (
 	kindRequest kind = iota
 	kindResponse
 	kindError
-	// kindCancel frees a blocked read whose caller has gone.
+	// kindCancel ends a read, or the parts of a response, whose caller has gone.
 	kindCancel
 	kindPing
 	kindPong
 	// kindGoAway asks the caller to send no new calls, so that a stopping server cuts none off.
 	kindGoAway
+	// kindPull lets the server send one more kindPart of a response. Release 0.1.0 is sent neither.
+	kindPull
+	kindPart
 )
 
 type frame struct {
@@ -41,6 +46,10 @@ type oversize struct{ size, limit uint32 }
 
 func (e oversize) Error() string {
 	return fmt.Sprintf("an RPC message of %d bytes is over the limit of %d", e.size, e.limit)
+}
+
+func (e oversize) refusal() error {
+	return rpc.Errorf(rpc.TooLarge, "%v; ask for less, or raise limits.rpc_max_frame_size", e)
 }
 
 // trustedSize is how much is allocated on the strength of a length alone.
@@ -73,12 +82,15 @@ func readFrame(r *bufio.Reader, limit uint32) (frame, error) {
 const (
 	flagWrite = 1 << iota
 	flagForwarded
+	// flagPulls marks a caller that knows kindPull.
+	flagPulls
 )
 
 const (
 	flagKnownLeader = 1 << iota
 	flagFiltered
 	flagUnchanged
+	flagPatch
 )
 
 func flag(bit uint64, on bool) uint64 {
@@ -99,28 +111,37 @@ func appendDigest(b []byte, d *rpc.Digest) []byte {
 	return appendText(b, d[:])
 }
 
+// appendRequest, like appendResponse, leaves the body to its caller.
 func appendRequest(b []byte, r *rpc.Request) []byte {
 	start := len(b)
 	b = append(b, 0, 0, 0, 0)
-	b = binary.AppendUvarint(b, flag(flagWrite, r.Write)|flag(flagForwarded, r.Forwarded))
+	b = binary.AppendUvarint(b, flag(flagWrite, r.Write)|flag(flagForwarded, r.Forwarded)|flagPulls)
 	b = appendText(appendText(appendText(b, r.Method), r.Datacenter), r.Token)
 	for _, n := range [...]uint64{uint64(r.Consistency), r.MinIndex, uint64(r.MaxWait), uint64(r.MaxStale)} {
 		b = binary.AppendUvarint(b, n)
 	}
-	return closeFields(binary.AppendUvarint(appendDigest(b, &r.Have), uint64(r.Needs)), start, r.Body)
+	b = binary.AppendUvarint(appendDigest(b, &r.Have), uint64(r.Needs))
+	return closeFields(appendText(binary.AppendUvarint(b, uint64(r.Accepts)), r.For.AsSlice()), start)
 }
 
 func appendResponse(b []byte, r *rpc.Response) []byte {
 	start := len(b)
 	b = append(b, 0, 0, 0, 0)
-	b = binary.AppendUvarint(b, flag(flagKnownLeader, r.KnownLeader)|flag(flagFiltered, r.Filtered)|flag(flagUnchanged, r.Unchanged))
+	b = binary.AppendUvarint(b, flag(flagKnownLeader, r.KnownLeader)|flag(flagFiltered, r.Filtered)|flag(flagUnchanged, r.Unchanged)|
+		flag(flagPatch, r.Parts != nil && r.Parts.Patch))
 	b = binary.AppendUvarint(binary.AppendUvarint(b, r.Index), uint64(r.LastContact))
-	return closeFields(appendText(appendDigest(b, &r.Digest), r.Leader), start, r.Body)
+	b = binary.AppendUvarint(appendText(appendDigest(b, &r.Digest), r.Leader), r.AsOf)
+	if p := r.Parts; p != nil {
+		for _, n := range [...]int{int(p.Form), p.Size, p.Total} {
+			b = binary.AppendUvarint(b, uint64(n))
+		}
+	}
+	return closeFields(b, start)
 }
 
-func closeFields(b []byte, start int, body []byte) []byte {
+func closeFields(b []byte, start int) []byte {
 	binary.BigEndian.PutUint32(b[start:], uint32(len(b)-start-4))
-	return append(b, body...)
+	return b
 }
 
 func appendError(b []byte, err error) []byte {
@@ -166,7 +187,8 @@ func (f *fields) bytes() []byte {
 	return b
 }
 
-func parseRequest(payload []byte) (*rpc.Request, error) {
+// parseRequest also reports whether the caller knows kindPull.
+func parseRequest(payload []byte) (_ *rpc.Request, pulls bool, _ error) {
 	f, body := openFields(payload)
 	flags := f.number()
 	r := &rpc.Request{Write: flags&flagWrite != 0, Forwarded: flags&flagForwarded != 0, Body: body}
@@ -176,12 +198,15 @@ func parseRequest(payload []byte) (*rpc.Request, error) {
 	r.MaxWait, r.MaxStale = time.Duration(f.number()), time.Duration(f.number())
 	copy(r.Have[:], f.bytes())
 	r.Needs = capability.Level(f.number())
+	r.Accepts = rpc.Form(min(f.number(), uint64(rpc.Pieces)))
+	r.For, _ = netip.AddrFromSlice(f.bytes())
 	if consistency > uint64(rpc.Consistent) {
-		return nil, errMalformed
+		return nil, false, errMalformed
 	}
-	return r, f.err
+	return r, flags&flagPulls != 0, f.err
 }
 
+// parseResponse leaves the Stream of any Parts to its caller.
 func parseResponse(f frame) (*rpc.Response, error) {
 	if f.kind == kindError && len(f.payload) > 0 {
 		return nil, &rpc.Error{Code: rpc.Code(f.payload[0]), Message: string(f.payload[1:])}
@@ -192,6 +217,12 @@ func parseResponse(f frame) (*rpc.Response, error) {
 	r.KnownLeader, r.Filtered = flags&flagKnownLeader != 0, flags&flagFiltered != 0
 	r.Index, r.LastContact = in.number(), time.Duration(in.number())
 	copy(r.Digest[:], in.bytes())
-	r.Leader = string(in.bytes())
+	r.Leader, r.AsOf = string(in.bytes()), in.number()
+	if form, size, total := in.number(), in.number(), in.number(); form != 0 {
+		if form > uint64(rpc.Pieces) || size == 0 || max(size, total) > math.MaxInt32 {
+			return nil, errMalformed
+		}
+		r.Parts = &rpc.Parts{Form: rpc.Form(form), Size: int(size), Total: int(total), Patch: flags&flagPatch != 0}
+	}
 	return r, in.err
 }

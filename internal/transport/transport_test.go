@@ -213,13 +213,13 @@ func FuzzFrames(f *testing.F) {
 		if fr, err := readFrame(bufio.NewReader(bytes.NewReader(data)), 1024); err == nil && len(fr.payload) > len(data) {
 			t.Fatal("a frame is longer than its input")
 		}
-		if req, err := parseRequest(data); err == nil {
-			if again, err := parseRequest(appendRequest(nil, req)); err != nil || !reflect.DeepEqual(req, again) {
+		if req, _, err := parseRequest(data); err == nil {
+			if again, _, err := parseRequest(append(appendRequest(nil, req), req.Body...)); err != nil || !reflect.DeepEqual(req, again) {
 				t.Fatalf("%+v became %+v, %v", req, again, err)
 			}
 		}
 		if resp, err := parseResponse(frame{kind: kindResponse, payload: data}); err == nil {
-			if again, err := parseResponse(frame{kind: kindResponse, payload: appendResponse(nil, resp)}); err != nil || !reflect.DeepEqual(resp, again) {
+			if again, err := parseResponse(frame{kind: kindResponse, payload: append(appendResponse(nil, resp), resp.Body...)}); err != nil || !reflect.DeepEqual(resp, again) {
 				t.Fatalf("%+v became %+v, %v", resp, again, err)
 			}
 		}
