@@ -17,7 +17,9 @@ import (
 
 // Filter selects values of type T. It is safe for concurrent use, and a nil Filter selects everything.
 type Filter[T any] struct {
-	test test
+	test        test
+	spend       func(steps int)
+	patternSize int
 }
 
 // Compile checks expr against the fields of T, leaving out those tagged `bexpr:"-"`.
@@ -34,12 +36,12 @@ func Compile[T any](expr string) (*Filter[T], error) {
 	if err != nil {
 		return nil, rpc.Errorf(rpc.Invalid, "Failed to create boolean expression evaluator: %v", err)
 	}
-	return &Filter[T]{t}, nil
+	return &Filter[T]{t, func(int) {}, p.patternSize}, nil
 }
 
 // Match reports whether v is selected.
 func (f *Filter[T]) Match(v T) bool {
-	return f == nil || f.test([]reflect.Value{reflect.ValueOf(v)})
+	return f == nil || f.test(env{[]reflect.Value{reflect.ValueOf(v)}, f.spend})
 }
 
 // Keep removes from items, in place, those that are not selected.
@@ -56,14 +58,20 @@ type variable struct {
 	typ  reflect.Type
 }
 
-// test takes one value for each variable in scope.
-type test func(values []reflect.Value) bool
+// env is what a test runs in.
+type env struct {
+	// values has one for each variable in scope.
+	values []reflect.Value
+	spend  func(steps int)
+}
+
+type test func(in env) bool
 
 func (p *parsed) bind(e grammar.Expression, scope []variable) (test, error) {
 	switch e := e.(type) {
 	case *grammar.UnaryExpression:
 		operand, err := p.bind(e.Operand, scope)
-		return func(v []reflect.Value) bool { return !operand(v) }, err
+		return func(v env) bool { return !operand(v) }, err
 	case *grammar.BinaryExpression:
 		left, err := p.bind(e.Left, scope)
 		if err != nil {
@@ -71,15 +79,15 @@ func (p *parsed) bind(e grammar.Expression, scope []variable) (test, error) {
 		}
 		right, err := p.bind(e.Right, scope)
 		if e.Operator == grammar.BinaryOpAnd {
-			return func(v []reflect.Value) bool { return left(v) && right(v) }, err
+			return func(v env) bool { return left(v) && right(v) }, err
 		}
-		return func(v []reflect.Value) bool { return left(v) || right(v) }, err
+		return func(v env) bool { return left(v) || right(v) }, err
 	case *grammar.MatchExpression:
 		if group := p.take(e); group != nil {
 			return p.bind(group, scope)
 		}
 		return selectFrom(scope, e.Selector, e.Operator.NotPresentDisposition(), func(t reflect.Type) (step, error) {
-			return comparison(e, t)
+			return p.comparison(e, t)
 		})
 	case *grammar.CollectionExpression:
 		return selectFrom(scope, e.Selector, e.Op == grammar.CollectionOpAll, func(t reflect.Type) (step, error) {
@@ -104,9 +112,9 @@ func (p *parsed) loop(e *grammar.CollectionExpression, t reflect.Type, scope []v
 	}
 	inner, err := p.bind(e.Inner, append(slices.Clip(scope), key, value))
 	all := e.Op == grammar.CollectionOpAll
-	return func(list reflect.Value, values []reflect.Value) bool {
+	return func(list reflect.Value, in env) bool {
 		for k, v := range list.Seq2() {
-			if inner(append(slices.Clip(values), k, v)) != all {
+			if inner(env{append(slices.Clip(in.values), k, v), in.spend}) != all {
 				return !all
 			}
 		}

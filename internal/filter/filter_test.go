@@ -151,3 +151,39 @@ func FuzzCompile(f *testing.F) {
 		}
 	})
 }
+
+func TestPatternsThatExpandTooFarAreRefused(t *testing.T) {
+	terms := func(n int, pattern string) string {
+		return strings.TrimSuffix(strings.Repeat(`Node.Node matches "`+pattern+`" or `, n), " or ")
+	}
+	for expr, allowed := range map[string]bool{
+		terms(40, `(.?){1000}x`):                             false,
+		terms(1, `((`+strings.Repeat("ab", 99)+`){30}){30}`): false,
+		terms(1, `(.?){1000}x`):                              true,
+		terms(100, `^web-[0-9]{1,4}$`):                       true,
+		terms(1, strings.Repeat("some-name|", 700)+"x"):      true,
+	} {
+		_, err := Compile[model.CheckServiceNode](expr)
+		if allowed != (err == nil) || (!allowed && !strings.Contains(err.Error(), "10000 instructions")) {
+			t.Errorf("%.60s: %v", expr, err)
+		}
+	}
+}
+
+func TestAMeteredFilterReportsWhatItsWorkGrowsWith(t *testing.T) {
+	steps := func(expr string, item model.CheckServiceNode) (total int) {
+		f, err := Compile[model.CheckServiceNode](expr)
+		if err != nil {
+			t.Fatal(err)
+		}
+		f.Metered(func(n int) { total += n }).Match(item)
+		return total
+	}
+	large := sample()
+	large.Node.Node, large.Service.Tags = strings.Repeat("n", 100_000), make([]string, 1000)
+	for _, expr := range []string{`Node.Node matches "x+y"`, `x in Node.Node`, `x in Service.Tags`, `any Service.Tags as t { t == x }`} {
+		if few, many := steps(expr, sample()), steps(expr, large); few == 0 || many < 100*few {
+			t.Errorf("%s: %d steps for a small item and %d for a large one", expr, few, many)
+		}
+	}
+}

@@ -28,6 +28,8 @@ const groupSelector = "group__"
 type parsed struct {
 	root   grammar.Expression
 	groups []grammar.Expression
+	// patternSize adds up the regular expressions that have been bound.
+	patternSize int
 }
 
 // parse hands each parenthesised group to the grammar on its own. Given the whole text,

@@ -11,8 +11,8 @@ import (
 	"github.com/hashicorp/go-bexpr/grammar"
 )
 
-// step tests v, which a selector has reached. values are those of the variables in scope.
-type step func(v reflect.Value, values []reflect.Value) bool
+// step tests v, which a selector has reached.
+type step func(v reflect.Value, in env) bool
 
 // selectFrom binds a selector, and leaf to the type at its end. absent is the answer when a map lacks the key.
 func selectFrom(scope []variable, s grammar.Selector, absent bool, leaf func(reflect.Type) (step, error)) (test, error) {
@@ -26,7 +26,10 @@ func selectFrom(scope []variable, s grammar.Selector, absent bool, leaf func(ref
 	if err != nil {
 		return nil, fmt.Errorf("selector %.100q is not valid: %w", s.String(), err)
 	}
-	return func(values []reflect.Value) bool { return first(values[root], values) }, nil
+	return func(in env) bool {
+		in.spend(termSteps)
+		return first(in.values[root], in)
+	}, nil
 }
 
 func follow(t reflect.Type, path []string, absent bool, leaf func(reflect.Type) (step, error)) (step, error) {
@@ -72,18 +75,19 @@ func follow(t reflect.Type, path []string, absent bool, leaf func(reflect.Type) 
 }
 
 func descend(into func(reflect.Value) reflect.Value, next step, absent bool) step {
-	return func(v reflect.Value, values []reflect.Value) bool {
+	return func(v reflect.Value, in env) bool {
 		if v = into(v); !v.IsValid() {
 			return absent
 		}
-		return next(v, values)
+		return next(v, in)
 	}
 }
 
 func anyItem(next step) step {
-	return func(list reflect.Value, values []reflect.Value) bool {
+	return func(list reflect.Value, in env) bool {
+		in.spend(list.Len() * termSteps / 2)
 		for i := range list.Len() {
-			if next(list.Index(i), values) {
+			if next(list.Index(i), in) {
 				return true
 			}
 		}
@@ -98,7 +102,7 @@ func selectable(t reflect.Type) []reflect.StructField {
 }
 
 // comparison binds m's operator and value to a field of type t.
-func comparison(m *grammar.MatchExpression, t reflect.Type) (step, error) {
+func (p *parsed) comparison(m *grammar.MatchExpression, t reflect.Type) (step, error) {
 	var positive step
 	var err error
 	switch kind := t.Kind(); m.Operator {
@@ -108,17 +112,21 @@ func comparison(m *grammar.MatchExpression, t reflect.Type) (step, error) {
 		positive, err = contains(t, m.Value.Raw)
 	case grammar.MatchIsEmpty, grammar.MatchIsNotEmpty:
 		if kind == reflect.String || kind == reflect.Slice || kind == reflect.Map {
-			positive = func(v reflect.Value, _ []reflect.Value) bool { return v.Len() == 0 }
+			positive = func(v reflect.Value, _ env) bool { return v.Len() == 0 }
 		}
 	case grammar.MatchIsNil, grammar.MatchIsNotNil:
 		if kind == reflect.Struct || kind == reflect.Slice || kind == reflect.Map {
-			positive = func(v reflect.Value, _ []reflect.Value) bool { return kind != reflect.Struct && v.IsNil() }
+			positive = func(v reflect.Value, _ env) bool { return kind != reflect.Struct && v.IsNil() }
 		}
 	case grammar.MatchMatches, grammar.MatchNotMatches:
 		if kind == reflect.String {
 			var re *regexp.Regexp
-			re, err = regexp.Compile(m.Value.Raw)
-			positive = func(v reflect.Value, _ []reflect.Value) bool { return re.MatchString(v.String()) }
+			var size int
+			re, size, err = p.pattern(m.Value.Raw)
+			positive = func(v reflect.Value, in env) bool {
+				in.spend(termSteps + size*(v.Len()+1))
+				return re.MatchString(v.String())
+			}
 		}
 	}
 	if err == nil && positive == nil {
@@ -126,7 +134,7 @@ func comparison(m *grammar.MatchExpression, t reflect.Type) (step, error) {
 	}
 	switch m.Operator {
 	case grammar.MatchNotEqual, grammar.MatchNotIn, grammar.MatchNotContains, grammar.MatchIsNotEmpty, grammar.MatchIsNotNil, grammar.MatchNotMatches:
-		return func(v reflect.Value, _ []reflect.Value) bool { return !positive(v, nil) }, err
+		return func(v reflect.Value, in env) bool { return !positive(v, in) }, err
 	}
 	return positive, err
 }
@@ -135,16 +143,16 @@ func comparison(m *grammar.MatchExpression, t reflect.Type) (step, error) {
 func equals(t reflect.Type, text string) (step, error) {
 	switch zero := reflect.Zero(t); {
 	case t.Kind() == reflect.String:
-		return func(v reflect.Value, _ []reflect.Value) bool { return v.String() == text }, nil
+		return func(v reflect.Value, _ env) bool { return v.String() == text }, nil
 	case t.Kind() == reflect.Bool:
 		want, err := strconv.ParseBool(text)
-		return func(v reflect.Value, _ []reflect.Value) bool { return v.Bool() == want }, wanted("true or false", text, err)
+		return func(v reflect.Value, _ env) bool { return v.Bool() == want }, wanted("true or false", text, err)
 	case zero.CanInt():
 		want, err := strconv.ParseInt(text, 0, 64)
-		return func(v reflect.Value, _ []reflect.Value) bool { return v.Int() == want }, wanted("a whole number", text, err)
+		return func(v reflect.Value, _ env) bool { return v.Int() == want }, wanted("a whole number", text, err)
 	case zero.CanUint():
 		want, err := strconv.ParseUint(text, 0, 64)
-		return func(v reflect.Value, _ []reflect.Value) bool { return v.Uint() == want }, wanted("a whole number", text, err)
+		return func(v reflect.Value, _ env) bool { return v.Uint() == want }, wanted("a whole number", text, err)
 	}
 	return nil, nil
 }
@@ -160,10 +168,13 @@ func wanted(what, text string, err error) error {
 func contains(t reflect.Type, text string) (step, error) {
 	switch {
 	case t.Kind() == reflect.String:
-		return func(v reflect.Value, _ []reflect.Value) bool { return strings.Contains(v.String(), text) }, nil
+		return func(v reflect.Value, in env) bool {
+			in.spend(v.Len() / bytesPerStep)
+			return strings.Contains(v.String(), text)
+		}, nil
 	case t.Kind() == reflect.Map && t.Key().Kind() == reflect.String:
 		key := reflect.ValueOf(text).Convert(t.Key())
-		return func(v reflect.Value, _ []reflect.Value) bool { return v.MapIndex(key).IsValid() }, nil
+		return func(v reflect.Value, _ env) bool { return v.MapIndex(key).IsValid() }, nil
 	case t.Kind() == reflect.Slice:
 		item, err := equals(t.Elem(), text)
 		if item != nil {
