@@ -84,6 +84,7 @@ func (s *State) apply(ch *change) {
 		}
 	}
 	for id, c := range ch.checks {
+		s.unsettle(key{checkID: id})
 		old := s.checks[id]
 		if old != nil {
 			s.unlink(old)
@@ -101,7 +102,9 @@ func (s *State) apply(ch *change) {
 
 // serviceChanged updates what depends on a service's entry. The caller holds mu.
 func (s *State) serviceChanged(id string) {
+	s.unsettle(key{serviceID: id})
 	for _, c := range s.owned[id] {
+		s.unsettle(key{checkID: c.def.ID})
 		c.entry = s.describe(c, checks.Result{Status: c.entry.Status, Output: c.entry.Output})
 	}
 	s.servicesChanged.Fire()

@@ -2,6 +2,7 @@ package local
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -41,9 +42,17 @@ func (y *syncer) plan(tokens Tokens) (writes []write, nextOutput time.Time) {
 		writes = append(writes, write{token: tokens.forNode(), register: req})
 	}
 
+	// An entry stays unsettled until a plan finds nothing to do about it, now or later.
+	unsettled := y.unsettled()
+	s.unsettled = map[key]bool{}
+
 	// A service travels with its checks, or it would look healthy in between.
 	carriers := map[string]write{}
-	for id, svc := range s.services {
+	for k := range unsettled {
+		id, svc := k.serviceID, s.services[k.serviceID]
+		if svc == nil {
+			continue
+		}
 		if sameService(svc.entry, y.services[id]) {
 			svc.ownTags = false
 			continue
@@ -51,12 +60,20 @@ func (y *syncer) plan(tokens Tokens) (writes []write, nextOutput time.Time) {
 		w := write{key{serviceID: id}, tokens.forEntry(svc.def.Token, svc.fromConfig), y.request()}
 		w.register.Service = svc.entry
 		carriers[id] = w
+		s.unsettle(k)
 	}
 	// Node checks go first, so that a node in maintenance never shows a healthy service.
 	var afterServices []write
 	now := time.Now()
-	for id, c := range s.checks {
+	for k := range unsettled {
+		id, c := k.checkID, s.checks[k.checkID]
+		if c == nil {
+			continue
+		}
 		entry, stale, due := y.compare(c, now)
+		if stale || !due.IsZero() {
+			s.unsettle(k)
+		}
 		if !due.IsZero() && (nextOutput.IsZero() || due.Before(nextOutput)) {
 			nextOutput = due
 		}
@@ -79,7 +96,30 @@ func (y *syncer) plan(tokens Tokens) (writes []write, nextOutput time.Time) {
 			afterServices = append(afterServices, w)
 		}
 	}
-	return slices.Concat(writes, slices.Collect(maps.Values(carriers)), afterServices, y.removals(tokens)), nextOutput
+	return slices.Concat(writes, slices.Collect(maps.Values(carriers)), afterServices, y.removals(unsettled, tokens)), nextOutput
+}
+
+// unsettled returns the entries to compare. The caller holds mu.
+func (y *syncer) unsettled() map[key]bool {
+	s := y.state
+	if s.unsettled != nil {
+		return s.unsettled
+	}
+	all := map[key]bool{}
+	for _, ids := range []iter.Seq[string]{maps.Keys(s.services), maps.Keys(y.services)} {
+		for id := range ids {
+			all[key{serviceID: id}] = true
+		}
+	}
+	for _, ids := range []iter.Seq[string]{maps.Keys(s.checks), maps.Keys(y.checks)} {
+		for id := range ids {
+			all[key{checkID: id}] = true
+		}
+	}
+	for k := range s.removed {
+		all[k] = true
+	}
+	return all
 }
 
 func (y *syncer) request() *model.RegisterRequest {
@@ -132,33 +172,32 @@ func (y *syncer) compare(c *check, now time.Time) (entry *model.HealthCheck, sta
 
 // removals lists what the catalog has and this node does not. The leader's own
 // entries stay.
-func (y *syncer) removals(tokens Tokens) (writes []write) {
+func (y *syncer) removals(unsettled map[key]bool, tokens Tokens) (writes []write) {
 	s := y.state
-	remove := func(k key) {
-		writes = append(writes, write{key: k, token: cmp.Or(s.removed[k], tokens.forNode())})
-	}
-	for id := range y.services {
-		if s.services[id] == nil && id != model.ConsulServiceID {
-			remove(key{serviceID: id})
-		}
-	}
-	for id, c := range y.checks {
-		goesWithService := y.services[c.ServiceID] != nil && s.services[c.ServiceID] == nil
-		if s.checks[id] == nil && id != model.SerfCheckID && !goesWithService {
-			remove(key{checkID: id})
-		}
-	}
-	// An agent token that cannot read a service hides it from a full sync, so
-	// what was removed here is deregistered even if it seems to be gone.
-	for k := range s.removed {
-		if !y.sees(k) {
-			if y.sent[k] {
-				remove(k)
-			} else {
+	for k := range unsettled {
+		token, removed := s.removed[k]
+		var remove bool
+		switch c := y.checks[k.checkID]; {
+		case y.services[k.serviceID] != nil:
+			remove = s.services[k.serviceID] == nil && k.serviceID != model.ConsulServiceID
+		case c != nil && s.checks[k.checkID] == nil && k.checkID != model.SerfCheckID:
+			// It may go with its service, unless that comes back first.
+			s.unsettle(k)
+			remove = y.services[c.ServiceID] == nil || s.services[c.ServiceID] != nil
+		case c == nil && removed:
+			// An agent token that cannot read a service hides it from a full sync, so
+			// what was removed here is deregistered even if it seems to be gone.
+			if remove = y.sent[k]; !remove {
 				y.forget(k)
 			}
 		}
+		if remove {
+			s.unsettle(k)
+			writes = append(writes, write{key: k, token: cmp.Or(token, tokens.forNode())})
+		}
 	}
+	// Services, which have no check ID, go first.
+	slices.SortFunc(writes, func(a, b write) int { return cmp.Compare(a.key.checkID, b.key.checkID) })
 	return writes
 }
 
@@ -171,10 +210,8 @@ func (y *syncer) wrote(w write) {
 	if req == nil {
 		y.forget(w.key)
 		if w.key.serviceID != "" {
-			for id, c := range y.checks {
-				if c.ServiceID == w.key.serviceID {
-					y.forget(key{checkID: id})
-				}
+			for id := range y.checksOf[w.key.serviceID] {
+				y.forget(key{checkID: id})
 			}
 		}
 		return
@@ -190,7 +227,7 @@ func (y *syncer) wrote(w write) {
 		}
 	}
 	for _, c := range req.Checks {
-		y.checks[c.CheckID] = c
+		y.setCheck(c.CheckID, c)
 		y.sent[key{checkID: c.CheckID}] = true
 		y.outputDue[c.CheckID] = time.Now().Add(jitter(max(s.config.CheckUpdateInterval, 0)))
 	}
@@ -199,18 +236,37 @@ func (y *syncer) wrote(w write) {
 // forget drops all trace of an entry that the catalog no longer has. The caller holds mu.
 func (y *syncer) forget(k key) {
 	delete(y.services, k.serviceID)
-	delete(y.checks, k.checkID)
+	y.setCheck(k.checkID, nil)
 	delete(y.outputDue, k.checkID)
 	delete(y.sent, k)
 	delete(y.complaints, k)
 	delete(y.state.removed, k)
+	y.state.unsettle(k)
 }
 
-// adoptTags takes over the catalog's tags for services with enable_tag_override.
+// setCheck records what the catalog has under a check's ID, which may be nil.
+func (y *syncer) setCheck(id string, c *model.HealthCheck) {
+	if old := y.checks[id]; old != nil {
+		delete(y.checks, id)
+		if delete(y.checksOf[old.ServiceID], id); len(y.checksOf[old.ServiceID]) == 0 {
+			delete(y.checksOf, old.ServiceID)
+		}
+	}
+	if c == nil {
+		return
+	}
+	if y.checksOf[c.ServiceID] == nil {
+		y.checksOf[c.ServiceID] = map[string]bool{}
+	}
+	y.checks[id], y.checksOf[c.ServiceID][id] = c, true
+}
+
+// adoptTags follows a fresh reading of the catalog, and takes over its tags for services with enable_tag_override.
 func (y *syncer) adoptTags() {
 	s := y.state
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.unsettled = nil
 	for id, svc := range s.services {
 		remote := y.services[id]
 		if remote == nil || !svc.entry.EnableTagOverride || svc.ownTags || slices.Equal(remote.Tags, svc.entry.Tags) {

@@ -80,6 +80,7 @@ func (s *State) setState(c *check, state checks.Result) bool {
 	if previous != state.Status {
 		s.armReaper(c)
 	}
+	s.unsettle(key{checkID: c.def.ID})
 	s.markChanged()
 	return true
 }

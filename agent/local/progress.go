@@ -27,6 +27,13 @@ func (s *State) markChanged() {
 	s.changed.Ring()
 }
 
+// unsettle has the next sync compare an entry. The caller holds mu.
+func (s *State) unsettle(k key) {
+	if s.unsettled != nil {
+		s.unsettled[k] = true
+	}
+}
+
 func (s *State) beginPass() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

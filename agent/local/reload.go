@@ -27,7 +27,7 @@ func (s *State) reload(config Config) error {
 	}
 	s.mu.Lock()
 	old := s.config
-	s.config = config
+	s.config, s.unsettled = config, nil
 	for id, c := range s.checks {
 		_, replaced := ch.checks[id]
 		if !replaced && (old.CheckOutputMaxSize != config.CheckOutputMaxSize || (old.allowScript(c) == nil) != (config.allowScript(c) == nil)) {

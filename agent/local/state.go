@@ -97,7 +97,10 @@ type State struct {
 	// The rest is guarded by mu.
 
 	// removed has the token of each entry that may still be in the catalog.
-	removed         map[key]string
+	removed map[key]string
+	// unsettled has the entries that may differ from the catalog's, so that a sync need not compare the others.
+	// It is nil when any may.
+	unsettled       map[key]bool
 	servicesChanged notify.Signal
 	running         context.Context // nil outside Run
 	workers         sync.WaitGroup

@@ -43,6 +43,8 @@ type syncer struct {
 	node     *model.Node
 	services map[string]*model.NodeService
 	checks   map[string]*model.HealthCheck
+	// checksOf indexes checks by service ID.
+	checksOf map[string]map[string]bool
 	// sent holds the entries that this run of the agent has written.
 	sent map[key]bool
 	// outputDue is when each check's output may next be written for its own sake.
@@ -58,6 +60,7 @@ func newSyncer(s *State) *syncer {
 		state:      s,
 		services:   map[string]*model.NodeService{},
 		checks:     map[string]*model.HealthCheck{},
+		checksOf:   map[string]map[string]bool{},
 		sent:       map[key]bool{},
 		outputDue:  map[string]time.Time{},
 		refused:    map[key]write{},
@@ -170,6 +173,7 @@ func (y *syncer) read(ctx context.Context) error {
 	y.node = nil
 	clear(y.services)
 	clear(y.checks)
+	clear(y.checksOf)
 	if node != nil {
 		y.node = node.Node
 		for id, svc := range node.Services {
@@ -177,7 +181,7 @@ func (y *syncer) read(ctx context.Context) error {
 		}
 	}
 	for _, c := range found {
-		y.checks[c.CheckID] = c
+		y.setCheck(c.CheckID, c)
 	}
 	y.adoptTags()
 	return nil

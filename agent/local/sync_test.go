@@ -207,12 +207,32 @@ func TestTagOverride(t *testing.T) {
 	})
 }
 
+func TestAChangeLeavesOnlyItselfToCompare(t *testing.T) {
+	withNode(t, Config{}, func(t *testing.T, n *node) {
+		for i := range 200 {
+			n.addService(fmt.Sprintf(`{"name":"s%d","check":{"ttl":"1h"}}`, i))
+			if i%3 == 0 {
+				n.must(n.RemoveService(fmt.Sprint("s", i/2), anyone))
+			}
+			synctest.Wait()
+			n.mu.Lock()
+			all, left := n.unsettled == nil, len(n.unsettled)
+			n.mu.Unlock()
+			if all || left > 4 {
+				t.Fatalf("after %d services, the next sync compares all (%v) or %d entries", i+1, all, left)
+			}
+		}
+	})
+}
+
 // Whatever happens on the way, the catalog and the disk end up equal to the node.
 func TestConvergence(t *testing.T) {
 	for seed := range uint64(40) {
 		withNode(t, Config{}, func(t *testing.T, n *node) {
 			r := rand.New(rand.NewPCG(seed, 0))
 			var config Config
+			// With an even seed nothing is lost, so each change must arrive by itself, with no full comparison to help.
+			lossy := seed%2 == 1
 			for range 60 {
 				svc, check := fmt.Sprint("s", r.IntN(3)), fmt.Sprint("c", r.IntN(4))
 				def := fmt.Sprintf(`{"name":%q,"port":%d,"check":{"id":%q,"ttl":"99h"}}`, svc, r.IntN(2), check)
@@ -231,14 +251,16 @@ func TestConvergence(t *testing.T) {
 				case 6:
 					_ = n.SetMaintenance(Maintenance{ServiceID: svc, Enable: r.IntN(2) == 0}, anyone)
 				case 7:
-					n.remote(func(f *fakeCatalog) { f.lose = !f.lose })
+					n.remote(func(f *fakeCatalog) { f.lose = lossy && !f.lose })
 				case 8:
 					config.Services = services(def)[:r.IntN(2)]
 					n.must(n.Reload(config))
 				case 9:
 					n.pass(time.Second)
 				}
-				synctest.Wait()
+				if synctest.Wait(); !lossy {
+					n.want(summary(n.Services(), n.Checks()))
+				}
 			}
 			n.remote(func(f *fakeCatalog) { f.lose = false })
 			n.must(n.Reload(config))
