@@ -204,8 +204,8 @@ func (a *audit) routeSamples() map[string]routeSample {
 
 		"GET /v1/operator/raft/configuration": {}, "DELETE /v1/operator/raft/peer": {rest: "?id=bird"}, "POST /v1/operator/raft/transfer-leader": {},
 		"GET /v1/operator/autopilot/configuration": {}, "PUT /v1/operator/autopilot/configuration": {body: `{"MinQuorum":7}`},
-		"GET /v1/operator/autopilot/health": {},
-		"GET /v1/operator/keyring":          {}, "POST /v1/operator/keyring": key, "PUT /v1/operator/keyring": key, "DELETE /v1/operator/keyring": key,
+		"GET /v1/operator/autopilot/health": {}, "GET /v1/operator/top": {},
+		"GET /v1/operator/keyring": {}, "POST /v1/operator/keyring": key, "PUT /v1/operator/keyring": key, "DELETE /v1/operator/keyring": key,
 		"GET /v1/snapshot": {}, "PUT /v1/snapshot": {},
 
 		"PUT /v1/catalog/register": {body: `{"Node":"new","Address":"192.0.2.2"}`}, "PUT /v1/catalog/deregister": {body: `{"Node":"bird"}`},
@@ -357,6 +357,10 @@ func (a *audit) callSamples() []callSample {
 	if err != nil {
 		a.Fatal(err)
 	}
+	canary, _, err := calls.KVGet.Call(a.Context(), a.agent.node, rpc.Options{Token: auditRoot}, "bird/canary")
+	if err != nil {
+		a.Fatal(err)
+	}
 	public, _ := x509.MarshalPKIXPublicKey(key.Public())
 	none, node, service := rpc.None{}, calls.NodeRequest{Node: "bird"}, calls.ServiceRequest{Service: "bird"}
 	token, policy, role := calls.ACLLookup{ID: a.token}, calls.ACLLookup{ID: a.policy}, calls.ACLLookup{ID: a.role}
@@ -385,6 +389,7 @@ func (a *audit) callSamples() []callSample {
 		readSample(calls.QueryExecute, execute, hidden), readSample(calls.QueryExecuteRemote, calls.RemoteQueryRequest{Service: model.ServiceQuery{Service: "bird"}}, hidden),
 
 		readSample(calls.KVGet, "bird/canary", refused), readSample(calls.KVList, "", hidden), readSample(calls.KVKeys, calls.KVKeysRequest{}, hidden), writeSample(calls.KVApply, set),
+		readSample(calls.KVChanges, calls.KVChangesRequest{Since: canary.ModifyIndex - 1}, hidden), readSample(calls.OperatorTop, none, refused),
 		readSample(calls.TxnRead, []model.TxnOp{{KV: &model.KVOp{Verb: model.KVGetTree}}}, hidden), txn,
 		writeSample(calls.SessionCreate, model.Session{Node: "bird"}), writeSample(calls.SessionDestroy, a.session), writeSample(calls.SessionRenew, a.session),
 		readSample(calls.SessionInfo, a.session, hidden), readSample(calls.SessionsOfNode, "bird", hidden), readSample(calls.SessionList, none, hidden),

@@ -41,6 +41,7 @@ func (a *Agent) startNode(context.Context) error {
 		return err
 	}
 	a.onClose(a.node.Close)
+	a.observeCalls()
 	if c := a.config; c.AutoEncrypt.TLS && !c.Server {
 		a.autocert = autocert.New(autocert.Options{
 			RPC: a.node, TLS: a.tls, Dir: a.dir, Node: c.Node.Name, DNSNames: c.AutoEncrypt.DNSSAN, IPs: c.AutoEncrypt.IPSAN,

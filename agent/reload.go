@@ -69,6 +69,7 @@ func (a *Agent) apply(next *config.Config) error {
 	a.tokens.Reload(tokenConfig(next))
 	a.guard.SetRates(httpguard.Rates(next.Limits.Requests))
 	a.rpc.setRate(next)
+	a.limitCalls(next)
 	for _, j := range a.joiners() {
 		s := j.settings(next)
 		j.loop.Reload(s.Retry, s.RetryInterval)

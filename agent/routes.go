@@ -15,6 +15,7 @@ import (
 	"example.com/muster/agent/internal/pprofapi"
 	"example.com/muster/agent/internal/serviceapi"
 	"example.com/muster/agent/internal/snapshotapi"
+	"example.com/muster/agent/internal/topapi"
 	"example.com/muster/agent/internal/ui"
 	"example.com/muster/internal/acl"
 )
@@ -40,6 +41,7 @@ func (a *Agent) routes() []httpapi.Route {
 	return slices.Concat(
 		agentapi.Routes(a.agentAPIOptions()),
 		operatorapi.Routes(),
+		topapi.Routes(a.eachServer),
 		serviceapi.Routes(a.local),
 		catalogapi.Routes(catalogapi.Options{
 			NodeName: name, Datacenter: c.Datacenter, TranslateWANAddrs: c.Network.TranslateWANAddrs, DisableCoordinates: c.Gossip.DisableCoordinates,

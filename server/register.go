@@ -40,6 +40,7 @@ func (s *Server) register() []duty {
 	s.registerStatus()
 	s.registerOperator()
 	s.registerKeyring()
+	s.registerTop()
 	acls.Register(d, s.state)
 	autoca.Register(d, o.AutoCA)
 	endpoint.RegisterKV(d, o.Txn.KV)

@@ -17,7 +17,7 @@ const (
 	// maxPending bounds the questions that wait for a server, and separately those that wait for a recursor.
 	maxPending = 1024
 	maxViews   = 1024
-	maxBytes   = 16 << 20
+	maxBytes   = 48 << 20
 	viewIdle   = time.Hour
 )
 
@@ -57,12 +57,13 @@ func newCatalog(o *Options) *catalog {
 		heartbeat = min(max(o.MaxStale/2, time.Second), heartbeat)
 	}
 	limits := readcache.Limits{Entries: maxViews, Bytes: maxBytes}
+	store := readcache.NewStore[*records](o.RPC, limits)
 	return &catalog{
 		opts: o,
-		views: readcache.NewViews[viewKey](o.RPC, readcache.ViewOptions[*records]{
+		views: readcache.NewViews[viewKey](store, readcache.ViewOptions[*records]{
 			Limits: limits, Idle: viewIdle, Heartbeat: heartbeat, Missing: func(r *records) bool { return !r.exists },
 		}),
-		cache:   readcache.NewCache[*records](o.RPC, limits),
+		cache:   readcache.NewCache(store),
 		pending: make(slots, maxPending),
 	}
 }
@@ -101,8 +102,11 @@ func (c *catalog) fetch(ctx context.Context, key viewKey) (*records, error) {
 		return nil, err
 	}
 	if !c.opts.AllowStale {
-		r, _, err := c.cache.Read(ctx, readcache.KeyOf(src.Request, ""), src.Request, src.Render)
-		return r, err
+		r, _, err := c.cache.Read(ctx, readcache.KeyOf(src.Request, ""), src.Request, src.Format)
+		if err != nil {
+			return nil, err
+		}
+		return r.Value, nil
 	}
 	snap, err := c.views.Fetch(ctx, key, src)
 	if err != nil {
@@ -132,14 +136,15 @@ func (c *catalog) source(key viewKey) (readcache.Source[*records], error) {
 
 func sourceOf[Q, R any](c *catalog, key viewKey, m rpc.Read[Q, R], q Q, build func(*builder, R) *records) (readcache.Source[*records], error) {
 	req, err := m.Request(c.options(key), q)
-	return readcache.Source[*records]{Request: req, KeySize: maxName + len(key.token), Render: func(body []byte) (*records, int, error) {
+	render := func(body []byte) (*records, int, error) {
 		result, err := m.Decode(body)
 		if err != nil {
 			return nil, 0, err
 		}
 		r := build(newBuilder(c.opts, key.datacenter), result)
 		return r, r.size(), nil
-	}}, err
+	}
+	return readcache.Source[*records]{Request: req, KeySize: maxName + len(key.token), Format: readcache.Format[*records]{Whole: render}}, err
 }
 
 // execute runs a prepared query. Its result depends on who asks and on other datacenters, so it is never kept.

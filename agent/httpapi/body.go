@@ -16,8 +16,11 @@ func (c *Call) Body(limit int64) ([]byte, error) {
 	if size > limit {
 		return nil, c.tooLarge(size, limit)
 	}
+	err := c.admitBody(size, limit)
+	if err != nil {
+		return nil, err
+	}
 	var body []byte
-	var err error
 	if size >= 0 {
 		body = make([]byte, size)
 		_, err = io.ReadFull(c.Request.Body, body)

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"errors"
 	"math"
 	"strconv"
 	"strings"
@@ -63,7 +64,7 @@ func (cc cacheControl) forgives(snap *readcache.Snapshot[rendered], maxStale tim
 }
 
 // readCached answers ?cached from a followed view.
-func (c *Call) readCached(key readcache.Key, req *rpc.Request, render readcache.Render[rendered]) error {
+func (c *Call) readCached(key readcache.Key, req rpc.Request, f format) error {
 	o := req.Options
 	if o.Consistency == rpc.Consistent {
 		return BadRequest("Cannot specify ?cached with ?consistent, conflicting semantics.")
@@ -75,8 +76,8 @@ func (c *Call) readCached(key readcache.Key, req *rpc.Request, render readcache.
 	// Any server may feed a view, so that it outlasts an election.
 	o.Consistency = rpc.Stale
 	req.Options = rpc.Options{Datacenter: o.Datacenter, Token: o.Token, Consistency: rpc.Stale}
-	// A view holds on to render, and so perhaps to the whole request.
-	src := readcache.Source[rendered]{Request: req, Render: render, KeySize: 2*key.Size() + c.headerSize()}
+	// A view holds on to f, and so perhaps to the whole request.
+	src := readcache.Source[rendered]{Request: &req, Format: f, Shape: c.shape(), KeySize: 2*key.Size() + c.headerSize()}
 	views := c.handler.reads.views
 
 	snap := views.Get(key)
@@ -91,12 +92,12 @@ func (c *Call) readCached(key readcache.Key, req *rpc.Request, render readcache.
 	if snap == nil || !cc.accepts(snap, o.MaxStale) {
 		fresh, err := views.Fetch(c.Context(), key, src)
 		if err == nil && o.MaxStale > 0 && fresh.Meta.LastContact > o.MaxStale {
-			fresh, err = c.askLeader(req, render)
+			fresh, err = c.askLeader(key, req, f)
 		}
 		switch hit = err != nil; {
 		case err == nil:
 			snap = fresh
-		case snap == nil || readcache.Refused(err) || !cc.forgives(snap, o.MaxStale):
+		case snap == nil || readcache.Refused(err) || errors.Is(err, readcache.ErrNoRoom) || !cc.forgives(snap, o.MaxStale):
 			return err
 		}
 	}
@@ -106,15 +107,17 @@ func (c *Call) readCached(key readcache.Key, req *rpc.Request, render readcache.
 	} else {
 		h["X-Cache"] = []string{"MISS"}
 	}
-	return c.sendRendered(o, snap.Meta, snap.Value)
+	return c.sendResult(o, snap.Meta, snap.Result())
 }
 
 // askLeader reads past the view, whose server lags by more than this request allows.
-func (c *Call) askLeader(req *rpc.Request, render readcache.Render[rendered]) (*readcache.Snapshot[rendered], error) {
-	direct := *req
-	direct.Consistency = rpc.Default
-	out, meta, err := c.handler.reads.cache.Read(c.Context(), readcache.KeyOf(req, c.shape()), &direct, render)
-	return &readcache.Snapshot[rendered]{Value: out, Meta: meta}, err
+func (c *Call) askLeader(key readcache.Key, req rpc.Request, f format) (*readcache.Snapshot[rendered], error) {
+	req.Consistency = rpc.Default
+	out, meta, err := c.handler.reads.cache.Read(c.Context(), key, &req, f)
+	if err != nil {
+		return nil, err
+	}
+	return readcache.SnapshotOf(out, meta), nil
 }
 
 func (c *Call) headerSize() int {

@@ -22,6 +22,11 @@ type Call struct {
 	RPC   rpc.Caller
 
 	handler *Handler
+	route   *Route
+	// isRead is set by ReadOptions, and cursor by ReadChanges.
+	isRead, cursor bool
+	// bodyCost is what the request's body has taken of the handler's room for them.
+	bodyCost int
 }
 
 // Context ends when the client goes away.
@@ -79,7 +84,7 @@ func (c *Call) Options() rpc.Options {
 
 // ReadOptions adds the consistency and blocking parameters to Options.
 func (c *Call) ReadOptions() (o rpc.Options, err error) {
-	o = c.Options()
+	o, c.isRead = c.Options(), true
 	if len(c.Query) == 0 {
 		return o, nil
 	}

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -49,6 +50,8 @@ type Handler struct {
 	router *router
 	reads  *reader
 	meter  meter
+	gates  gates
+	active atomic.Int64
 }
 
 // New returns a Handler for the routes.
@@ -73,7 +76,7 @@ func New(opts Options, routes []Route) *Handler {
 	}
 	opts.DefaultWait = cmp.Or(opts.DefaultWait, 5*time.Minute)
 	opts.MaxWait = cmp.Or(opts.MaxWait, 10*time.Minute)
-	return &Handler{opts: opts, router: newRouter(routes), reads: newReader(opts.RPC), meter: newMeter(opts.Metrics)}
+	return &Handler{opts: opts, router: newRouter(routes), reads: newReader(opts.RPC), meter: newMeter(opts.Metrics), gates: newGates()}
 }
 
 // Close stops the background work of cached reads.
@@ -81,6 +84,8 @@ func (h *Handler) Close() { h.reads.close() }
 
 func (h *Handler) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	w, began := &statusWriter{ResponseWriter: out}, time.Now()
+	h.active.Add(1)
+	defer h.active.Add(-1)
 	routes, rest := h.router.match(r.URL.Path)
 	route := find(routes, r.Method)
 	var err error
@@ -102,7 +107,8 @@ func (h *Handler) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 }
 
 func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route *Route, rest string) error {
-	c := &Call{Writer: w, Request: r, Rest: rest, RPC: h.opts.RPC, handler: h}
+	c := &Call{Writer: w, Request: r, Rest: rest, RPC: h.opts.RPC, handler: h, route: route}
+	defer c.freeBody()
 	if r.URL.RawQuery != "" {
 		var err error
 		// Dropping a parameter that does not parse could turn a conditional write into a plain one.
@@ -142,6 +148,13 @@ func (h *Handler) fail(w http.ResponseWriter, r *http.Request, route *Route, err
 	// The route's pattern stands in for the URL, which may hold a token or a join string.
 	if route != nil && !errors.Is(err, context.Canceled) {
 		h.opts.Logger.Debug("request failed", "method", r.Method, "route", route.Path, "status", status, "error", err)
+	}
+	if rpc.Shed(err) {
+		w.Header().Set("Retry-After", "1")
+		// The connections of a crowd that has been turned away would go on taking the memory that this saves.
+		if h.active.Load() > crowded {
+			w.Header().Set("Connection", "close")
+		}
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -186,6 +199,10 @@ func statusOf(err error) int {
 		return http.StatusRequestEntityTooLarge
 	case rpc.RateLimited:
 		return http.StatusTooManyRequests
+	case rpc.LeaderLimited:
+		return http.StatusServiceUnavailable
+	case rpc.Gone:
+		return http.StatusGone
 	case rpc.Unsupported:
 		return http.StatusNotImplemented
 	default:

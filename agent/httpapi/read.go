@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"runtime"
 	"strings"
@@ -14,20 +15,29 @@ import (
 // rendered is what a route made of a result. Its error is an answer like any other, and is kept too.
 type rendered struct {
 	reply Reply
-	err   error
+	// list, if set, stands in for a reply: the elements of a JSON array, in runs with no comma at either end.
+	list [][]byte
+	err  error
 }
 
+type (
+	format = readcache.Format[rendered]
+	result = readcache.Result[rendered]
+)
+
 type reader struct {
+	store *readcache.Store[rendered]
 	cache *readcache.Cache[rendered]
 	views *readcache.Views[readcache.Key, rendered]
 }
 
 func newReader(c rpc.Caller) *reader {
-	limits := readcache.Limits{Entries: 4096, Bytes: 32 << 20}
+	store := readcache.NewStore[rendered](c, readcache.Limits{Entries: 4096, Bytes: 56 << 20})
 	return &reader{
-		cache: readcache.NewCache[rendered](c, limits),
-		views: readcache.NewViews[readcache.Key](c, readcache.ViewOptions[rendered]{
-			Limits:    readcache.Limits{Entries: 1024, Bytes: limits.Bytes},
+		store: store,
+		cache: readcache.NewCache(store),
+		views: readcache.NewViews[readcache.Key](store, readcache.ViewOptions[rendered]{
+			Limits:    readcache.Limits{Entries: 1024, Bytes: 32 << 20},
 			Idle:      time.Hour,
 			Heartbeat: time.Minute,
 		}),
@@ -40,37 +50,71 @@ func (r *reader) close() { r.views.Close() }
 // makes of the result. Replies are shared between requests, so render may depend only on the result,
 // the URL and settings that never change.
 func Read[Q, R any](c *Call, m rpc.Read[Q, R], q Q, render func(R) (Reply, error)) error {
+	req, err := request(c, m, q)
+	if err != nil {
+		return err
+	}
+	return c.read(req, wholeFormat(m, render))
+}
+
+func request[Q, R any](c *Call, m rpc.Read[Q, R], q Q) (*rpc.Request, error) {
 	o, err := c.ReadOptions()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	req, err := m.Request(o, q)
-	if err != nil {
-		return err
-	}
-	return c.read(req, func(body []byte) (out rendered, size int, err error) {
+	return m.Request(o, q)
+}
+
+func wholeFormat[Q, R any](m rpc.Read[Q, R], render func(R) (Reply, error)) format {
+	return format{Whole: func(body []byte) (out rendered, size int, err error) {
 		r, err := m.Decode(body)
 		if err != nil {
 			return out, 0, err
 		}
 		out.reply, out.err = render(r)
 		return out, len(out.reply.Body), nil
-	})
+	}}
 }
 
-func (c *Call) read(req *rpc.Request, render readcache.Render[rendered]) error {
+// ReadOnce is Read for a reply that depends on more than the result. It is never shared or cached, and never blocks.
+func ReadOnce[Q, R any](c *Call, m rpc.Read[Q, R], q Q, render func(R, rpc.Meta) (Reply, error)) error {
+	req, err := request(c, m, q)
+	if err != nil {
+		return err
+	}
+	req.Accepts = rpc.Bytes
+	resp, err := c.RPC.Call(c.Context(), req)
+	if err != nil {
+		return err
+	}
+	meta := resp.Meta
+	resp.Digest = rpc.Digest{}
+	out, err := c.handler.reads.store.Take(c.Context(), readcache.KeyOf(req, ""), resp, wholeFormat(m, func(r R) (Reply, error) { return render(r, meta) }))
+	if err != nil {
+		return err
+	}
+	return c.sendResult(req.Options, meta, out)
+}
+
+func (c *Call) read(req *rpc.Request, f format) error {
 	if req.MinIndex > 0 {
 		req.MaxWait = c.BoundWait(req.MaxWait)
 	}
 	key := readcache.KeyOf(req, c.shape())
 	if c.Flag("cached") {
-		return c.readCached(key, req, render)
+		// What is too large for a view is read as a view would have read it.
+		if err := c.readCached(key, *req, f); !errors.Is(err, readcache.ErrNoRoom) {
+			return err
+		}
+		req.Consistency, c.Writer.Header()["X-Cache"] = rpc.Stale, []string{"MISS"}
 	}
-	out, meta, err := c.handler.reads.cache.Read(c.Context(), key, req, render)
-	if err != nil {
+	out, meta, err := c.handler.reads.cache.Read(c.Context(), key, req, f)
+	if errors.Is(err, readcache.ErrNoRoom) {
+		return c.relay(key, req, f)
+	} else if err != nil {
 		return err
 	}
-	err = c.sendRendered(req.Options, meta, out)
+	err = c.sendResult(req.Options, meta, out)
 	if err == nil && req.MinIndex > 0 {
 		// Watchers are released in crowds. Each sends its reply, and lets the others send theirs
 		// before net/http readies its connection for the next request.
@@ -85,11 +129,22 @@ func (c *Call) BoundWait(asked time.Duration) time.Duration {
 	return min(cmp.Or(max(asked, 0), c.handler.opts.DefaultWait), c.handler.opts.MaxWait)
 }
 
-func (c *Call) sendRendered(o rpc.Options, meta rpc.Meta, out rendered) error {
-	if c.SetMeta(o, meta); out.err != nil {
-		return out.err
+func (c *Call) sendResult(o rpc.Options, meta rpc.Meta, r *result) error {
+	out := r.Value
+	if out.list != nil || len(out.reply.Body) > rpc.PartSize {
+		release, err := c.handler.reads.store.Hold(r)
+		if err != nil {
+			return err
+		}
+		defer release()
 	}
-	return c.Send(out.reply)
+	switch c.SetMeta(o, meta); {
+	case out.err != nil:
+		return out.err
+	case out.list != nil:
+		return c.sendKeptList(out.list)
+	}
+	return c.send(out.reply, true)
 }
 
 // shape is the URL without the parameters that say how to read, not what.
@@ -102,7 +157,7 @@ func (c *Call) shape() string {
 	b.WriteByte(0)
 	for param := range strings.SplitSeq(u.RawQuery, "&") {
 		switch name, _, _ := strings.Cut(param, "="); name {
-		case "index", "wait", "token", "stale", "max_stale", "consistent", "cached", "pretty":
+		case "", "index", "wait", "token", "stale", "max_stale", "consistent", "cached", "pretty":
 		default:
 			b.WriteString(param)
 			b.WriteByte('&')

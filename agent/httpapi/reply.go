@@ -16,7 +16,10 @@ type Reply struct {
 	Body        []byte
 }
 
-const jsonType = "application/json"
+const (
+	jsonType = "application/json"
+	indent   = "    "
+)
 
 // JSON returns v as a 200 reply.
 func JSON[T any](v T) (Reply, error) {
@@ -25,15 +28,30 @@ func JSON[T any](v T) (Reply, error) {
 }
 
 // Send writes the reply.
-func (c *Call) Send(r Reply) error {
+func (c *Call) Send(r Reply) error { return c.send(r, false) }
+
+// send is told whether the memory of r has been counted.
+func (c *Call) send(r Reply, counted bool) error {
 	h := c.Writer.Header()
 	if r.ContentType == jsonType && c.Query.Has("pretty") {
 		var b bytes.Buffer
-		if err := json.Indent(&b, r.Body, "", "    "); err != nil {
+		if err := json.Indent(&b, r.Body, "", indent); err != nil {
 			return err
 		}
-		r.Body = append(b.Bytes(), '\n')
+		r.Body, counted = append(b.Bytes(), '\n'), false
 	}
+	if len(r.Body) > rpc.PartSize && !counted && c.reading() {
+		release, err := c.handler.reads.store.Reserve(len(r.Body))
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
+	out, err := c.beginReply(len(r.Body))
+	if err != nil {
+		return err
+	}
+	defer out.end()
 	if r.ContentType != "" {
 		h["Content-Type"] = []string{r.ContentType}
 	}
@@ -44,8 +62,7 @@ func (c *Call) Send(r Reply) error {
 	}
 	h["Content-Length"] = []string{strconv.Itoa(len(r.Body))}
 	c.Writer.WriteHeader(r.Status)
-	// A failed write means that the client has gone, and there is nobody to tell.
-	_, _ = c.Writer.Write(r.Body)
+	out.write(r.Body)
 	return nil
 }
 
@@ -65,6 +82,9 @@ func SendStatus[T any](c *Call, status int, v T) error {
 // SetMeta writes the X-Consul headers of a read.
 func (c *Call) SetMeta(o rpc.Options, m rpc.Meta) {
 	h := c.Writer.Header()
+	if c.cursor {
+		m.Index = m.AsOf
+	}
 	h["X-Consul-Index"] = []string{strconv.FormatUint(m.Index, 10)}
 	h["X-Consul-Knownleader"] = []string{strconv.FormatBool(m.KnownLeader)}
 	h["X-Consul-Lastcontact"] = []string{strconv.FormatInt(m.LastContact.Milliseconds(), 10)}

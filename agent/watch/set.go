@@ -106,7 +106,15 @@ func InProcess(api http.Handler) http.RoundTripper { return inProcess{api} }
 
 type inProcess struct{ api http.Handler }
 
-func (t inProcess) RoundTrip(req *http.Request) (*http.Response, error) {
+func (t inProcess) RoundTrip(req *http.Request) (_ *http.Response, err error) {
+	// This is how a handler tells net/http that its reply is cut short.
+	defer func() {
+		if p := recover(); p == http.ErrAbortHandler { //nolint:errorlint // net/http compares it so too.
+			err = io.ErrUnexpectedEOF
+		} else if p != nil {
+			panic(p)
+		}
+	}()
 	req = req.Clone(req.Context())
 	req.RemoteAddr, req.Body = "127.0.0.1:0", http.NoBody
 	reply := &recorder{header: http.Header{}, status: http.StatusOK}

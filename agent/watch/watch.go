@@ -12,6 +12,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -63,13 +64,17 @@ func Follow(ctx context.Context, api http.RoundTripper, def *model.WatchDefiniti
 		switch {
 		case ctx.Err() != nil:
 			return nil
+		case errors.Is(err, errTooOld):
+			index = 0
 		case err != nil:
 			if err.Error() != complaint {
 				complaint = err.Error()
 				log.Warn("the watch's query failed; will keep trying", "error", err)
 			}
-			// The servers may come back with lower indexes, so the next query must not block.
-			index, started, pause = 0, time.Now(), min(2*pause, maxPause)
+			// The servers may come back with lower indexes, so the next query must not block. One for changes is told so.
+			if started, pause = time.Now(), min(2*pause, maxPause); !def.Changes {
+				index = 0
+			}
 		default:
 			index, complaint, pause = max(update.Index, 1), "", minPause
 			previous := last
@@ -89,6 +94,8 @@ func Follow(ctx context.Context, api http.RoundTripper, def *model.WatchDefiniti
 // news returns what the handler should get after previous, or nil for nothing.
 func news(def *model.WatchDefinition, previous, current json.RawMessage) json.RawMessage {
 	switch {
+	case def.Changes:
+		return current
 	case bytes.Equal(previous, current):
 		return nil
 	case previous == nil || def.Type != model.WatchEvent:
@@ -135,6 +142,8 @@ func fetch(ctx context.Context, api http.RoundTripper, def *model.WatchDefinitio
 	switch {
 	case resp.StatusCode == http.StatusNotFound && isKV && len(update.JSON) == 0:
 		update.JSON = json.RawMessage("null")
+	case resp.StatusCode == http.StatusGone && def.Changes:
+		return Update{}, errTooOld
 	case resp.StatusCode != http.StatusOK:
 		return Update{}, fmt.Errorf("unexpected response code: %d (%.500s)", resp.StatusCode, update.JSON)
 	case !json.Valid(update.JSON):
@@ -146,7 +155,10 @@ func fetch(ctx context.Context, api http.RoundTripper, def *model.WatchDefinitio
 		}
 		update.JSON = entries[0]
 	}
-	return update, nil
+	if def.Changes {
+		update.JSON, err = asChanges(resp, update.JSON, index)
+	}
+	return update, err
 }
 
 // target returns the URL of the watch's query.
@@ -180,6 +192,7 @@ func target(def *model.WatchDefinition, index uint64) string {
 	case model.WatchEvent:
 		path = "event/list"
 	}
+	set("changes", "", def.Changes)
 	set("name", def.Name, def.Name != "")
 	set("passing", "1", def.PassingOnly)
 	set("filter", def.Filter, def.Filter != "")

@@ -12,7 +12,15 @@ type KVKeysRequest struct {
 	Separator string
 }
 
+// KVChangesRequest asks what has happened under Prefix after Since, which is the Meta.AsOf of an earlier read.
+type KVChangesRequest struct {
+	Prefix string
+	Since  uint64
+}
+
 var (
+	// KVChanges returns the keys written and deleted, in order, or fails with rpc.Gone. A stale read may fail so by mistake.
+	KVChanges = rpc.NewRead[KVChangesRequest, []model.KVChange]("KV.Changes", capability.V2)
 	// KVGet returns one key, or nil.
 	KVGet = rpc.NewRead[string, *model.KVEntry]("KV.Get", capability.V1)
 	// KVList returns the entries under a prefix, in order.

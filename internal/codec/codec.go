@@ -3,9 +3,9 @@
 package codec
 
 import (
-	"bytes"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 
 	msgpack "github.com/hashicorp/go-msgpack/v2/codec"
@@ -39,14 +39,17 @@ var (
 )
 
 // Append encodes v after prefix, into a new slice.
-func Append[T any](prefix []byte, v *T) ([]byte, error) {
+func Append[T any](prefix []byte, v *T) ([]byte, error) { return Extend(slices.Clip(prefix), v) }
+
+// Extend is Append that, like the built-in append, uses any room in dst.
+func Extend[T any](dst []byte, v *T) ([]byte, error) {
 	e := encoders.Get().(*encoder)
 	e.buf = e.buf[:0]
 	e.enc.ResetBytes(&e.buf)
 	if err := e.enc.Encode(v); err != nil {
 		return nil, fmt.Errorf("encoding %T: %w", v, err)
 	}
-	out := bytes.Join([][]byte{prefix, e.buf}, nil)
+	out := append(dst, e.buf...)
 	if cap(e.buf) <= maxPooledBytes {
 		encoders.Put(e)
 	}

@@ -17,6 +17,12 @@ type KVEntry struct {
 	ModifyIndex uint64 `codec:"m"`
 }
 
+// KVChange is a key that was written, or else deleted. A deleted one has only its Key and ModifyIndex.
+type KVChange struct {
+	KVEntry
+	Deleted bool `codec:"d,omitempty" json:",omitempty"`
+}
+
 // KVVerb says what a KVOp does.
 type KVVerb string
 

@@ -35,6 +35,8 @@ type WatchDefinition struct {
 	PassingOnly bool     // passingonly
 	State       string
 	Name        string
+	// Changes gives the handler of a keyprefix watch only the keys that were written or deleted.
+	Changes bool
 
 	// HandlerType is "script", the default, or "http".
 	HandlerType string
@@ -94,7 +96,7 @@ func (w *WatchDefinition) ValidateQuery() error {
 	case WatchKey:
 		allowed = []string{"key"}
 	case WatchKeyPrefix:
-		allowed = []string{"prefix"}
+		allowed = []string{"prefix", "changes"}
 	case WatchServices, WatchNodes:
 		allowed = []string{"filter"}
 	case WatchService:
@@ -111,7 +113,7 @@ func (w *WatchDefinition) ValidateQuery() error {
 		set  bool
 	}{
 		{"key", w.Key != ""}, {"prefix", w.Prefix != ""}, {"service", w.Service != ""}, {"tag", len(w.Tags) > 0},
-		{"passingonly", w.PassingOnly}, {"state", w.State != ""}, {"name", w.Name != ""}, {"filter", w.Filter != ""},
+		{"passingonly", w.PassingOnly}, {"state", w.State != ""}, {"name", w.Name != ""}, {"filter", w.Filter != ""}, {"changes", w.Changes},
 	} {
 		if p.set && !slices.Contains(allowed, p.name) {
 			return fmt.Errorf("a %s watch does not take %s; it takes %s", w.Type, p.name, strings.Join(allowed, ", "))
@@ -120,6 +122,8 @@ func (w *WatchDefinition) ValidateQuery() error {
 	switch {
 	case w.Type == WatchKey && w.Key == "", w.Type == WatchKeyPrefix && w.Prefix == "", w.Type == WatchService && w.Service == "":
 		return fmt.Errorf("a %s watch needs a %s", w.Type, allowed[0])
+	case w.Changes && w.Stale:
+		return errors.New("a watch takes changes or stale, not both: only the leader can say what has changed")
 	case w.Service != "" && w.State != "":
 		return errors.New("a checks watch takes service or state, not both")
 	case w.State != "" && w.State != HealthAny && !ValidStatus(w.State):

@@ -1,12 +1,15 @@
-// Package dispatch is the request pipeline. Forwarding, riding out elections, access checks and
-// blocking are written here once, so that a handler holds only its own logic.
+// Package dispatch is the request pipeline. Forwarding, riding out elections, access checks,
+// admission and blocking are written here once, so that a handler holds only its own logic.
 //
 // It is not meant for outside programs.
 package dispatch
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/rpc"
@@ -54,6 +57,13 @@ type Dispatcher struct {
 	opts    Options
 	routes  map[string]*route
 	results *resultCache
+	filters *lru.Cache[filterKey, compiled]
+
+	lanes    *lanes
+	outbox   *outbox
+	usage    ledger
+	limiters atomic.Pointer[limiters]
+	observer atomic.Pointer[Observer]
 }
 
 // New returns a Dispatcher with no handlers.
@@ -70,7 +80,8 @@ func New(opts Options) *Dispatcher {
 	if opts.MaxWait == 0 {
 		opts.MaxWait = 10 * time.Minute
 	}
-	return &Dispatcher{opts: opts, routes: map[string]*route{}, results: newResultCache()}
+	filters, _ := lru.New[filterKey, compiled](keptFilters) // fails only for a size below 1
+	return &Dispatcher{opts: opts, routes: map[string]*route{}, results: newResultCache(), filters: filters, lanes: newLanes(), outbox: newOutbox()}
 }
 
 // Call runs req here, or wherever it belongs.
@@ -87,8 +98,41 @@ func (d *Dispatcher) Call(ctx context.Context, req *rpc.Request) (*rpc.Response,
 		return r.serve(ctx, req)
 	case req.Write != (r.Kind == KindWrite):
 		return nil, rpc.Errorf(rpc.Invalid, "%s was sent as the wrong kind of call", req.Method)
+	}
+	began := time.Now()
+	resp, err := d.route(ctx, r, req)
+	if err == nil {
+		err = d.inParts(req, resp, nil)
+	}
+	if d.account(req, began, resp, err); err != nil {
+		return nil, err
+	}
+	return resp, nil
+}
+
+// route takes an agent's call past the limits, and to the datacenter that it is for.
+func (d *Dispatcher) route(ctx context.Context, r *route, req *rpc.Request) (*rpc.Response, error) {
+	switch err := d.withinRate(r, req); {
+	case err != nil:
+		return nil, err
 	case req.Datacenter != "" && req.Datacenter != d.opts.Datacenter:
-		return d.opts.Cluster.ToDatacenter(ctx, req)
+		return d.opts.Cluster.ToDatacenter(ctx, passedOn(req))
+	case req.Write:
+		return d.admitWrite(ctx, req, func() (*rpc.Response, error) { return d.hold(ctx, r, req) })
+	}
+	return d.hold(ctx, r, req)
+}
+
+// passedOn is req as another server should get it.
+func passedOn(req *rpc.Request) *rpc.Request {
+	next := *req
+	next.For = agentOf(req)
+	return &next
+}
+
+// hold takes a call to a server that may answer it, riding out an election.
+func (d *Dispatcher) hold(ctx context.Context, r *route, req *rpc.Request) (*rpc.Response, error) {
+	switch {
 	case r.Kind == KindLocal:
 		return r.serve(ctx, req)
 	case req.Forwarded:
@@ -111,9 +155,9 @@ func (d *Dispatcher) attempt(ctx context.Context, r *route, req *rpc.Request) (*
 	case req.Forwarded:
 		return nil, rpc.ErrNoLeader
 	}
-	forwarded := *req
+	forwarded := passedOn(req)
 	forwarded.Forwarded = true
-	return d.opts.Cluster.ToLeader(ctx, &forwarded)
+	return d.opts.Cluster.ToLeader(ctx, forwarded)
 }
 
 // freshEnough reports whether a follower may answer req itself.

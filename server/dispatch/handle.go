@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/capability"
 	"example.com/muster/internal/codec"
@@ -26,10 +28,15 @@ type Context struct {
 	Log state.Log
 
 	filtered bool
+	// meter is set for Read handlers, and turn for the others.
+	meter   *meter
+	turn    *turn
+	filters *lru.Cache[filterKey, compiled]
 }
 
 // Sees reports whether the caller may see an item of a list, and notes it in the response if not.
 func (c *Context) Sees(needs ...acl.Need) bool {
+	c.meter.spend(rowSteps)
 	for _, n := range needs {
 		if !c.Authz.Allows(n) {
 			c.filtered = true
@@ -99,23 +106,42 @@ func register[Q any](d *Dispatcher, m Method, kind Kind, rule Rule[Q], serve rpc
 // Read registers a read that is a pure function of the state, the request and the token. It returns
 // the result and its index. Results are shared between equal calls, and callers can block on them.
 func Read[Q, R any](d *Dispatcher, m rpc.Read[Q, R], rule Rule[Q], handle func(c *Context, q Q) (R, uint64, error)) {
-	compute := func(v *db.View, req *rpc.Request) (result, error) {
+	encode := func(c *Context, q Q) (*content, uint64, error) {
+		r, index, err := handle(c, q)
+		if err != nil {
+			return nil, 0, err
+		}
+		body, err := codec.Encode(&r)
+		return wholeContent(body), index, err
+	}
+	find := func(ctx context.Context, req *rpc.Request) (answer, error) { return findOwn(ctx, d, req, rule, encode) }
+	register(d, describe[Q, R](m), KindRead, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+		return d.read(ctx, req, find)
+	})
+}
+
+// findOwn gives the result that is computed for the caller's token.
+func findOwn[Q any](ctx context.Context, d *Dispatcher, req *rpc.Request, rule Rule[Q], build func(*Context, Q) (*content, uint64, error)) (answer, error) {
+	a, _, err := d.find(ctx, req, cacheKey{method: req.Method, token: req.Token, body: string(req.Body)}, func(m *meter, v *db.View, _ *result) (result, error) {
 		c, q, err := admit(d, v, req, rule)
 		if err != nil {
 			return result{}, err
 		}
-		r, index, err := handle(c, q)
+		c.meter = m
+		made, index, err := build(c, q)
 		if err != nil {
 			return result{}, err
 		}
-		body, err := codec.Encode(&r)
-		// Index 0 would make a client's next blocking read return at once, for ever.
-		meta := rpc.Meta{Index: max(index, 1), Filtered: c.filtered, Digest: rpc.DigestOf(body)}
-		return result{meta: meta, body: body, expires: c.Authz.Identity().Expires}, err
-	}
-	register(d, describe[Q, R](m), KindRead, rule, func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
-		return d.read(ctx, req, compute)
+		r := resultOf(made, index)
+		r.meta.Filtered, r.expires = c.filtered, c.Authz.Identity().Expires
+		return r, nil
 	})
+	return a, err
+}
+
+func resultOf(made *content, index uint64) result {
+	// Index 0 would make a client's next blocking read return at once, for ever.
+	return result{meta: rpc.Meta{Index: max(index, 1), Digest: made.digest}, content: made}
 }
 
 // Live registers a read that depends on more than the state. It runs afresh each time and never blocks.
@@ -158,7 +184,8 @@ func run[Q, R any](ctx context.Context, d *Dispatcher, req *rpc.Request, rule Ru
 	if err != nil {
 		return nil, err
 	}
-	c.Log = log
+	c.Log, c.turn = log, &turn{d: d, req: req}
+	defer c.Rest()
 	r, err := handle(ctx, c, q)
 	if err != nil {
 		return nil, err
@@ -183,7 +210,7 @@ func admit[Q any](d *Dispatcher, v *db.View, req *rpc.Request, rule Rule[Q]) (*C
 	if err := codec.Decode(req.Body, &q); err != nil {
 		return nil, q, rpc.Errorf(rpc.Invalid, "the body of %s is malformed", req.Method)
 	}
-	c := &Context{View: v, Authz: acl.Fixed(false), Options: req.Options}
+	c := &Context{View: v, Authz: acl.Fixed(false), Options: req.Options, filters: d.filters}
 	if rule.check == nil {
 		return c, q, nil
 	}

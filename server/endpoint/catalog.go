@@ -31,11 +31,11 @@ func (o CatalogOptions) datacenters() []string {
 func RegisterCatalog(d *dispatch.Dispatcher, o CatalogOptions) {
 	dispatch.Write(d, calls.CatalogRegister, dispatch.Check(o.admitRegister), o.register)
 	dispatch.Write(d, calls.CatalogDeregister, dispatch.Check(mayDeregister), catalogDeregister)
-	dispatch.Read(d, calls.CatalogNodes, dispatch.Filtered[calls.Selection](), catalogNodes)
+	dispatch.List(d, calls.CatalogNodes, dispatch.Filtered[calls.Selection](), dispatch.Sharing[calls.Selection, *model.Node]{Covers: coversNodes}, catalogNodes)
 	dispatch.Read(d, calls.CatalogNode, dispatch.Filtered[calls.NodeRequest](), catalogNode)
 	dispatch.Read(d, calls.CatalogNodeServices, dispatch.Filtered[calls.NodeRequest](), catalogNodeServices)
 	dispatch.Read(d, calls.CatalogServices, dispatch.Filtered[calls.Selection](), catalogServices)
-	dispatch.Read(d, calls.CatalogServiceNodes, dispatch.Filtered[calls.ServiceRequest](), catalogServiceNodes)
+	dispatch.List(d, calls.CatalogServiceNodes, dispatch.Filtered[calls.ServiceRequest](), serviceNodeSharing(), catalogServiceNodes)
 	dispatch.Read(d, calls.CatalogAddress, dispatch.Filtered[string](), catalogAddress)
 	dispatch.Direct(d, calls.CatalogDatacenters, dispatch.Open[rpc.None]("no ACL rule covers the names of datacenters"),
 		func(context.Context, rpc.Origin, rpc.None) ([]string, error) { return o.datacenters(), nil })
@@ -65,10 +65,11 @@ func catalogDeregister(ctx context.Context, c *dispatch.Context, q model.Deregis
 }
 
 func catalogNodes(c *dispatch.Context, q calls.Selection) ([]*model.Node, uint64, error) {
-	f, err := filter.Compile[*model.Node](q.Filter)
+	f, err := dispatch.Filter[*model.Node](c, q.Filter)
 	if err != nil {
 		return nil, 0, err
 	}
+	c.Visit(state.CountNodes(c.View, q.NodeMeta))
 	nodes, index := state.Nodes(c.View, q.NodeMeta)
 	nodes = slices.DeleteFunc(nodes, func(n *model.Node) bool { return !seesNode(c, n.Node) || !f.Match(n) })
 	sortNear(c, q.Near, nodes, func(n *model.Node) string { return n.Node })
@@ -84,7 +85,7 @@ func catalogNode(c *dispatch.Context, q calls.NodeRequest) (*model.Node, uint64,
 }
 
 func catalogNodeServices(c *dispatch.Context, q calls.NodeRequest) (*model.NodeServices, uint64, error) {
-	f, err := filter.Compile[*model.NodeService](q.Filter)
+	f, err := dispatch.Filter[*model.NodeService](c, q.Filter)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -102,11 +103,12 @@ func catalogNodeServices(c *dispatch.Context, q calls.NodeRequest) (*model.NodeS
 }
 
 func catalogServices(c *dispatch.Context, q calls.Selection) (names map[string][]string, index uint64, err error) {
-	f, err := filter.Compile[*model.ServiceNode](q.Filter)
+	f, err := dispatch.Filter[*model.ServiceNode](c, q.Filter)
 	if err != nil {
 		return nil, 0, err
 	}
 	if f == nil && len(q.NodeMeta) == 0 {
+		c.Visit(state.CountNames(c.View))
 		names, index = state.ServiceNames(c.View)
 	} else {
 		names, index = selectedServiceNames(c, q.NodeMeta, f)
@@ -120,9 +122,11 @@ func catalogServices(c *dispatch.Context, q calls.Selection) (names map[string][
 }
 
 func selectedServiceNames(c *dispatch.Context, meta map[string]string, f *filter.Filter[*model.ServiceNode]) (map[string][]string, uint64) {
+	c.Visit(state.CountNodes(c.View, meta))
 	instances, index := state.AllInstances(c.View, meta)
 	names := map[string][]string{}
 	for in := range instances {
+		c.Visit(1)
 		// A filter can test the node's fields, and so would give away those of a hidden node.
 		if f == nil || (seesNode(c, in.Node.Node) && f.Match(model.Flatten(in.Node, in.Service))) {
 			names[in.Service.Service] = append(names[in.Service.Service], in.Service.Tags...)
@@ -136,32 +140,35 @@ func selectedServiceNames(c *dispatch.Context, meta map[string]string, f *filter
 }
 
 func catalogServiceNodes(c *dispatch.Context, q calls.ServiceRequest) ([]*model.ServiceNode, uint64, error) {
-	f, err := filter.Compile[*model.ServiceNode](q.Filter)
+	c.Visit(instanceRows * state.CountInstances(c.View, q.Service))
+	pick, err := serviceNodePicker(c, &q)
 	if err != nil {
 		return nil, 0, err
 	}
 	instances, index := state.ServiceInstances(c.View, q.Service)
-	out := f.Keep(flattenSelected(c, q, instances))
+	out := pickAll(instances, pick)
 	sortNear(c, q.Near, out, func(s *model.ServiceNode) string { return s.Node })
 	return out, index, nil
 }
 
+func serviceNodePicker(c *dispatch.Context, q *calls.ServiceRequest) (func(state.Instance) (*model.ServiceNode, bool), error) {
+	f, err := dispatch.Filter[*model.ServiceNode](c, q.Filter)
+	return func(in state.Instance) (*model.ServiceNode, bool) {
+		if !selectsInstance(c, q, in.Node, in.Service) {
+			return nil, false
+		}
+		flat := model.Flatten(in.Node, in.Service)
+		return flat, f.Match(flat)
+	}, err
+}
+
 func catalogAddress(c *dispatch.Context, address string) (calls.AddressOwners, uint64, error) {
+	pick, err := serviceNodePicker(c, &calls.ServiceRequest{})
 	nodes, instances, index := state.AtAddress(c.View, address)
 	return calls.AddressOwners{
 		Nodes:    slices.DeleteFunc(nodes, func(n *model.Node) bool { return !seesNode(c, n.Node) }),
-		Services: flattenSelected(c, calls.ServiceRequest{}, instances),
-	}, index, nil
-}
-
-func flattenSelected(c *dispatch.Context, q calls.ServiceRequest, instances []state.Instance) []*model.ServiceNode {
-	out := make([]*model.ServiceNode, 0, len(instances))
-	for _, in := range instances {
-		if selectsInstance(c, &q, in.Node, in.Service) {
-			out = append(out, model.Flatten(in.Node, in.Service))
-		}
-	}
-	return out
+		Services: pickAll(instances, pick),
+	}, index, err
 }
 
 // selectsInstance applies ACLs and q's tags and node metadata.

@@ -30,18 +30,24 @@ func RegisterKV(d *dispatch.Dispatcher, o KVOptions) {
 			return e, index, nil
 		})
 
-	dispatch.Read(d, calls.KVList, dispatch.Check(o.mayList),
+	dispatch.List(d, calls.KVList, dispatch.Check(o.mayList), kvSharing(),
 		func(c *dispatch.Context, prefix string) ([]*model.KVEntry, uint64, error) {
+			c.Visit(state.CountKeys(c.View, prefix))
 			entries, index := state.KVList(c.View, prefix, keyVisibleTo(c))
 			return entries, index, nil
 		})
 
 	mayListKeys := func(c *dispatch.Context, q calls.KVKeysRequest) error { return o.mayList(c, q.Prefix) }
-	dispatch.Read(d, calls.KVKeys, dispatch.Check(mayListKeys),
+	coversKeys := func(q calls.KVKeysRequest) []acl.Need { return []acl.Need{readTree(acl.Key, q.Prefix)} }
+	dispatch.List(d, calls.KVKeys, dispatch.Check(mayListKeys), dispatch.Sharing[calls.KVKeysRequest, string]{Covers: coversKeys},
 		func(c *dispatch.Context, q calls.KVKeysRequest) ([]string, uint64, error) {
+			c.Visit(state.CountTombstones(c.View, q.Prefix))
 			keys, index := state.KVKeys(c.View, q.Prefix, q.Separator, keyVisibleTo(c))
 			return keys, index, nil
 		})
+
+	mayListChanges := func(c *dispatch.Context, q calls.KVChangesRequest) error { return o.mayList(c, q.Prefix) }
+	dispatch.List(d, calls.KVChanges, dispatch.Check(mayListChanges), dispatch.Sharing[calls.KVChangesRequest, model.KVChange]{}, kvChanges)
 
 	dispatch.Write(d, calls.KVApply, dispatch.Needs(kvWriteNeed),
 		func(ctx context.Context, c *dispatch.Context, op model.KVOp) (bool, error) {

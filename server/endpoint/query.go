@@ -64,7 +64,10 @@ func RegisterQueries(d *dispatch.Dispatcher, o QueryOptions) {
 	})
 	dispatch.Live(d, calls.QueryExecute, dispatch.Filtered[calls.ExecuteRequest](), e.execute)
 	dispatch.Live(d, calls.QueryExecuteRemote, dispatch.Filtered[calls.RemoteQueryRequest](),
-		func(_ context.Context, c *dispatch.Context, q calls.RemoteQueryRequest) ([]model.CheckServiceNode, error) {
+		func(ctx context.Context, c *dispatch.Context, q calls.RemoteQueryRequest) ([]model.CheckServiceNode, error) {
+			if err := expectService(ctx, c, q.Service.Service); err != nil {
+				return nil, err
+			}
 			return queryInstances(c, &q.Service, calls.Near{}, q.Limit), nil
 		})
 }

@@ -19,6 +19,9 @@ func (e *queryEndpoint) execute(ctx context.Context, c *dispatch.Context, q call
 	if err == nil && query.Token != "" {
 		c, err = e.dispatcher.OnBehalfOf(c, query.Token)
 	}
+	if err == nil {
+		err = expectService(ctx, c, query.Service.Service)
+	}
 	if err != nil {
 		return model.QueryResult{}, err
 	}
@@ -26,6 +29,7 @@ func (e *queryEndpoint) execute(ctx context.Context, c *dispatch.Context, q call
 	if result.Nodes = queryInstances(c, &query.Service, e.origin(q, query), q.Limit); len(result.Nodes) > 0 {
 		return result, nil
 	}
+	c.Rest()
 	for _, dc := range e.failoverOrder(query.Service.Failover) {
 		result.Failovers++
 		nodes, err := e.askDatacenter(ctx, dc, c.Options, calls.RemoteQueryRequest{Service: query.Service, Limit: q.Limit})
@@ -41,6 +45,10 @@ func (e *queryEndpoint) execute(ctx context.Context, c *dispatch.Context, q call
 		}
 	}
 	return result, nil
+}
+
+func expectService(ctx context.Context, c *dispatch.Context, service string) error {
+	return c.Expect(ctx, instanceRows*state.CountInstances(c.View, service))
 }
 
 func (e *queryEndpoint) askDatacenter(ctx context.Context, dc string, caller rpc.Options, q calls.RemoteQueryRequest) ([]model.CheckServiceNode, error) {

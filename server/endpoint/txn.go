@@ -42,6 +42,9 @@ func (o TxnOptions) run(ctx context.Context, c *dispatch.Context, ops []model.Tx
 	if resp.Errors = o.admit(c, ops, writes); resp.Errors != nil {
 		return resp, nil
 	}
+	if err := expectReply(ctx, c, ops); err != nil {
+		return resp, err
+	}
 	if writes {
 		resp, err = state.TxnApply.Run(ctx, c.Log, ops)
 	} else {

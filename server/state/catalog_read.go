@@ -115,11 +115,15 @@ func ServiceHealth(v *db.View, service string) ([]model.CheckServiceNode, uint64
 	r, name := v.Untracked(), foldName(service)
 	out := []model.CheckServiceNode{}
 	for in := range instancesByName.Find(r, name) {
-		checks := slices.AppendSeq(make([]*model.HealthCheck, 0, 2), checksByOwner.Find(r, in.Node, ""))
-		checks = slices.AppendSeq(checks, checksByOwner.Find(r, in.Node, in.Service.ID))
-		out = append(out, model.CheckServiceNode{Node: nodeTable.Get(r, in.Node), Service: &in.Service, Checks: checks})
+		out = append(out, healthOf(r, in))
 	}
 	return out, serviceHealth.indexOf(v, name)
+}
+
+func healthOf(r db.Reader, in *instance) model.CheckServiceNode {
+	checks := slices.AppendSeq(make([]*model.HealthCheck, 0, 2), checksByOwner.Find(r, in.Node, ""))
+	checks = slices.AppendSeq(checks, checksByOwner.Find(r, in.Node, in.Service.ID))
+	return model.CheckServiceNode{Node: nodeTable.Get(r, in.Node), Service: &in.Service, Checks: checks}
 }
 
 // NodeChecks lists by ID the checks of a node and of its instances.

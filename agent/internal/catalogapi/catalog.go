@@ -31,13 +31,13 @@ func (o Options) catalogRoutes() []httpapi.Route {
 			},
 		},
 		o.route(http.MethodGet, "/v1/catalog/nodes", func(c *httpapi.Call) error {
-			return httpapi.Read(c, calls.CatalogNodes, o.selection(c), addressed[*model.Node](o, c))
+			return httpapi.ReadList(c, calls.CatalogNodes, o.selection(c), addressed[*model.Node](o, c))
 		}),
 		o.route(http.MethodGet, "/v1/catalog/services", func(c *httpapi.Call) error {
 			return httpapi.Read(c, calls.CatalogServices, o.selection(c), httpapi.JSON)
 		}),
 		o.named("/v1/catalog/service/*", "service name", func(c *httpapi.Call) error {
-			return httpapi.Read(c, calls.CatalogServiceNodes, o.serviceRequest(c), addressed[*model.ServiceNode](o, c))
+			return httpapi.ReadList(c, calls.CatalogServiceNodes, o.serviceRequest(c), addressed[*model.ServiceNode](o, c))
 		}),
 		o.named("/v1/catalog/node/*", "node name", func(c *httpapi.Call) error {
 			return o.readNodeServices(c, httpapi.JSON)

@@ -12,13 +12,13 @@ func (o Options) healthRoutes() []httpapi.Route {
 	return []httpapi.Route{
 		o.named("/v1/health/service/*", "service name", o.healthService),
 		o.named("/v1/health/checks/*", "service name", func(c *httpapi.Call) error {
-			return httpapi.Read(c, calls.HealthServiceChecks, o.serviceRequest(c), httpapi.JSON)
+			return httpapi.ReadList(c, calls.HealthServiceChecks, o.serviceRequest(c), httpapi.JSON)
 		}),
 		o.named("/v1/health/node/*", "node name", func(c *httpapi.Call) error {
-			return httpapi.Read(c, calls.HealthNodeChecks, nodeRequest(c), httpapi.JSON)
+			return httpapi.ReadList(c, calls.HealthNodeChecks, nodeRequest(c), httpapi.JSON)
 		}),
 		o.named("/v1/health/state/*", "check state", func(c *httpapi.Call) error {
-			return httpapi.Read(c, calls.HealthState, calls.StateRequest{State: c.Rest, Selection: o.selection(c)}, httpapi.JSON)
+			return httpapi.ReadList(c, calls.HealthState, calls.StateRequest{State: c.Rest, Selection: o.selection(c)}, httpapi.JSON)
 		}),
 	}
 }
@@ -33,5 +33,5 @@ func (o Options) healthService(c *httpapi.Call) error {
 	if c.Flag("passing") {
 		q.Health = calls.OnlyPassing
 	}
-	return httpapi.Read(c, calls.HealthService, q, addressed[model.CheckServiceNode](o, c))
+	return httpapi.ReadList(c, calls.HealthService, q, addressed[model.CheckServiceNode](o, c))
 }

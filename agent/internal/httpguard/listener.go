@@ -15,7 +15,7 @@ import (
 const (
 	maxRefusing   = 64
 	refuseTimeout = 500 * time.Millisecond
-	tooManyConns  = "HTTP/1.1 429 Too Many Requests\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n" +
+	tooManyConns  = "HTTP/1.1 429 Too Many Requests\r\nContent-Type: text/plain\r\nRetry-After: 1\r\nConnection: close\r\n\r\n" +
 		"this address has too many connections open; reuse them, or raise limits.http_max_conns_per_client\n"
 )
 

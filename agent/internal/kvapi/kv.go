@@ -3,6 +3,7 @@ package kvapi
 import (
 	"cmp"
 	"net/http"
+	"strconv"
 
 	"example.com/muster/agent/httpapi"
 	"example.com/muster/internal/calls"
@@ -15,10 +16,12 @@ func notFound() (httpapi.Reply, error) { return httpapi.Reply{Status: http.Statu
 
 func getKV(c *httpapi.Call) error {
 	switch {
+	case c.Flag("changes"):
+		return getChanges(c)
 	case c.Flag("keys"):
 		return getKeys(c)
 	case c.Flag("recurse"):
-		return httpapi.Read(c, calls.KVList, c.Rest, renderEntries)
+		return httpapi.ReadList(c, calls.KVList, c.Rest, renderEntries)
 	case c.Rest == "":
 		return missingKey()
 	case c.Flag("raw"):
@@ -31,7 +34,7 @@ func getKeys(c *httpapi.Call) error {
 	// Consul also takes this misspelling, which old clients send.
 	separator := cmp.Or(c.Query.Get("separator"), c.Query.Get("seperator")) //nolint:misspell // See above.
 	q := calls.KVKeysRequest{Prefix: c.Rest, Separator: separator}
-	return httpapi.Read(c, calls.KVKeys, q, func(keys []string) (httpapi.Reply, error) {
+	return httpapi.ReadList(c, calls.KVKeys, q, func(keys []string) (httpapi.Reply, error) {
 		switch {
 		case len(keys) > 0:
 			return httpapi.JSON(keys)
@@ -40,6 +43,20 @@ func getKeys(c *httpapi.Call) error {
 		}
 		return notFound()
 	})
+}
+
+func getChanges(c *httpapi.Call) error {
+	o, err := c.ReadOptions()
+	switch {
+	case err != nil:
+		return err
+	case !c.Flag("recurse") || c.Flag("keys"):
+		return httpapi.BadRequest("?changes needs ?recurse, and does not go with ?keys")
+	}
+	if c.Writer.Header().Set("X-Changes-Since", strconv.FormatUint(o.MinIndex, 10)); o.MinIndex == 0 {
+		return httpapi.ReadChanges(c, calls.KVList, c.Rest)
+	}
+	return httpapi.ReadChanges(c, calls.KVChanges, calls.KVChangesRequest{Prefix: c.Rest, Since: o.MinIndex})
 }
 
 func renderEntries(entries []*model.KVEntry) (httpapi.Reply, error) {

@@ -8,6 +8,7 @@ import (
 	"example.com/muster/agent/httpapi"
 	"example.com/muster/internal/calls"
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/rpc"
 )
 
 func (o Options) txn(c *httpapi.Call) error {
@@ -30,23 +31,18 @@ func (o Options) txn(c *httpapi.Call) error {
 }
 
 func readTxn(c *httpapi.Call, ops []model.TxnOp) error {
-	opts, err := c.ReadOptions()
-	if err != nil {
-		return err
-	}
-	resp, meta, err := calls.TxnRead.Call(c.Context(), c.RPC, opts, ops)
-	if err != nil {
-		return err
-	}
-	c.SetMeta(opts, meta)
-	status := settle(&resp)
-	return httpapi.SendStatus(c, status, struct {
-		model.TxnResponse
-		Index            uint64
-		LastContact      time.Duration
-		KnownLeader      bool
-		ConsistencyLevel string
-	}{TxnResponse: resp, Index: meta.Index, LastContact: meta.LastContact, KnownLeader: meta.KnownLeader})
+	return httpapi.ReadOnce(c, calls.TxnRead, ops, func(resp model.TxnResponse, meta rpc.Meta) (httpapi.Reply, error) {
+		status := settle(&resp)
+		reply, err := httpapi.JSON(struct {
+			model.TxnResponse
+			Index            uint64
+			LastContact      time.Duration
+			KnownLeader      bool
+			ConsistencyLevel string
+		}{TxnResponse: resp, Index: meta.Index, LastContact: meta.LastContact, KnownLeader: meta.KnownLeader})
+		reply.Status = status
+		return reply, err
+	})
 }
 
 // settle returns the status for resp, and gives a success a list of results even if it is empty.

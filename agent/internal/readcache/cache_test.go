@@ -16,8 +16,11 @@ var roomy = Limits{Entries: 64, Bytes: 1 << 20}
 
 func read(ctx context.Context, c *Cache[string], f *fakeServer, name string, o rpc.Options) outcome {
 	req := &rpc.Request{Options: o, Body: []byte(name)}
-	value, meta, err := c.Read(ctx, KeyOf(req, ""), req, f.render)
-	return outcome{value, meta.Index, err}
+	r, meta, err := c.Read(ctx, KeyOf(req, ""), req, Format[string]{Whole: f.render})
+	if err != nil {
+		return outcome{err: err}
+	}
+	return outcome{r.Value, meta.Index, nil}
 }
 
 // watch starts n blocking reads and returns once they are blocked.
@@ -39,7 +42,7 @@ func expect(t *testing.T, got, want outcome) {
 
 func TestEveryReadAsksButOnlyChangesTravel(t *testing.T) {
 	f := newFake(big("a"))
-	c := NewCache[string](f, roomy)
+	c := NewCache(NewStore[string](f, roomy))
 	for range 5 {
 		expect(t, read(t.Context(), c, f, "", rpc.Options{}), outcome{"a", 1, nil})
 	}
@@ -55,12 +58,12 @@ func TestEveryReadAsksButOnlyChangesTravel(t *testing.T) {
 func TestCacheStaysWithinItsLimits(t *testing.T) {
 	for _, tc := range []struct{ size, want int }{{10, 0}, {1000, 64}, {100 << 10, 10}, {2 << 20, 0}} {
 		f := newFake(strings.Repeat(" ", tc.size))
-		c := NewCache[string](f, roomy)
+		c := NewCache(NewStore[string](f, roomy))
 		for i := range min(100, 4<<20/tc.size) {
 			expect(t, read(t.Context(), c, f, strconv.Itoa(i), rpc.Options{}), outcome{strconv.Itoa(i), 1, nil})
 		}
-		if len(c.kept) != tc.want || c.order.Len() != tc.want || c.bytes > roomy.Bytes || c.bytes < tc.want*tc.size {
-			t.Errorf("results of %d bytes: kept %d in %d bytes, want %d", tc.size, len(c.kept), c.bytes, tc.want)
+		if s := c.store; len(s.held) != tc.want || s.order.Len() != tc.want || s.used != s.kept || s.kept > roomy.Bytes || s.kept < tc.want*tc.size {
+			t.Errorf("results of %d bytes: kept %d in %d bytes, want %d", tc.size, len(s.held), s.kept, tc.want)
 		}
 	}
 }
@@ -69,7 +72,7 @@ func TestWatchersShareOneCallAndOneRendering(t *testing.T) {
 	for _, pad := range []func(string) string{big, strings.Clone} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newFake(pad("a"))
-			c := NewCache[string](f, roomy)
+			c := NewCache(NewStore[string](f, roomy))
 			out := watch(t.Context(), c, f, 1000, 1, time.Hour)
 			f.put(pad("a"))
 			time.Sleep(3 * sharedMaxWait)
@@ -91,7 +94,7 @@ func TestWatchersShareOneCallAndOneRendering(t *testing.T) {
 func TestWatchersLeaveOneByOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFake("a")
-		c := NewCache[string](f, roomy)
+		c := NewCache(NewStore[string](f, roomy))
 		ctx, cancel := context.WithCancel(t.Context())
 		began := time.Now()
 		short := watch(t.Context(), c, f, 1, 1, 16*time.Second)
@@ -125,7 +128,7 @@ func TestEveryWatcherWakes(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				f := newFake("a")
 				f.put("b")
-				out := watch(t.Context(), NewCache[string](f, roomy), f, 10, 2, time.Hour)
+				out := watch(t.Context(), NewCache(NewStore[string](f, roomy)), f, 10, 2, time.Hour)
 				f.update(func() { tc.change(f) })
 				if synctest.Wait(); len(out) != 10 {
 					t.Fatalf("%d of 10 woke", len(out))
@@ -142,7 +145,7 @@ func TestLateWatcherIgnoresAnAnswerOlderThanItsOwnRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFake("a")
 		f.gate = make(chan struct{})
-		c := NewCache[string](f, roomy)
+		c := NewCache(NewStore[string](f, roomy))
 		early := watch(t.Context(), c, f, 1, 1, time.Hour)
 		f.put("b")
 		synctest.Wait()
@@ -158,7 +161,8 @@ func TestLateWatcherIgnoresAnAnswerOlderThanItsOwnRead(t *testing.T) {
 
 func TestPanicInRenderIsAnError(t *testing.T) {
 	req := &rpc.Request{}
-	_, _, err := NewCache[string](newFake("a"), roomy).Read(t.Context(), KeyOf(req, ""), req, func([]byte) (string, int, error) { panic("oops") })
+	broken := Format[string]{Whole: func([]byte) (string, int, error) { panic("oops") }}
+	_, _, err := NewCache(NewStore[string](newFake("a"), roomy)).Read(t.Context(), KeyOf(req, ""), req, broken)
 	if err == nil || !strings.Contains(err.Error(), "oops") {
 		t.Fatalf("got %v", err)
 	}

@@ -85,7 +85,7 @@ func (f *fakeServer) render(body []byte) (string, int, error) {
 }
 
 func (f *fakeServer) source(name string) Source[string] {
-	return Source[string]{Request: &rpc.Request{Body: []byte(name)}, Render: f.render}
+	return Source[string]{Request: &rpc.Request{Body: []byte(name)}, Format: Format[string]{Whole: f.render}}
 }
 
 // outcome is what a caller got.

@@ -2,6 +2,7 @@ package readcache
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -12,6 +13,9 @@ import (
 const (
 	firstBackoff = 100 * time.Millisecond
 	lastBackoff  = 5 * time.Second
+	// A view that has not been used for unusedAfter rests unusedShare times as long as it works.
+	unusedAfter = time.Minute
+	unusedShare = 50
 )
 
 // Refused tells a server's answer from an outage. No last known value may be served after one.
@@ -21,25 +25,19 @@ func Refused(err error) bool {
 
 // ask makes one call. It renders nothing if the result is still the one in have, which may be nil.
 func (vs *Views[K, V]) ask(ctx context.Context, src Source[V], req rpc.Request, have *Snapshot[V]) (*Snapshot[V], error) {
+	key := KeyOf(&req, src.Shape)
+	var last *Result[V]
 	if have != nil {
-		req.Have = have.Meta.Digest
+		last = have.result
+	} else {
+		last = vs.store.likely(key)
 	}
-	resp, err := vs.rpc.Call(ctx, &req)
+	r, meta, err := vs.store.ask(ctx, key, req, last, src.Format, 0)
 	if err != nil {
 		return nil, err
 	}
-	snap := &Snapshot[V]{Meta: resp.Meta, Confirmed: time.Now()}
-	if !snap.Followed() {
-		snap.lost = snap.Confirmed
-	}
-	if resp.Unchanged && have != nil {
-		snap.Value, snap.size = have.Value, have.size
-		return snap, nil
-	}
-	if snap.Value, snap.size, err = src.Render.run(resp.Body); err != nil {
-		return nil, err
-	}
-	snap.size += entryOverhead + src.KeySize + len(req.Body)
+	snap := SnapshotOf(r, meta)
+	snap.size += src.KeySize
 	return snap, nil
 }
 
@@ -53,14 +51,26 @@ func (vs *Views[K, V]) follow(ctx context.Context, v *view[K, V], src Source[V],
 		}
 		snap, err := vs.ask(ctx, src, req, last)
 		if err == nil {
-			// Resting as long as rendering took keeps a huge, busy result from taking a whole core.
-			last, backoff, rest = snap, 0, max(leastRound-time.Since(began), time.Since(snap.Confirmed))
+			if rest = leastRound - time.Since(began); snap.result != last.result {
+				rest = max(rest, vs.restAfter(v, snap.result.took))
+			}
+			last, backoff = snap, 0
 		} else {
 			backoff = min(max(2*backoff, firstBackoff), lastBackoff)
 			rest = backoff/2 + rand.N(backoff/2)
 		}
 		last = vs.report(v, last, began, err)
 	}
+}
+
+// restAfter keeps a huge, busy result from taking a whole core, and one that nobody asks for from taking much of any.
+func (vs *Views[K, V]) restAfter(v *view[K, V], rendering time.Duration) time.Duration {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	if v.waiters == 0 && time.Since(v.lastUsed) > unusedAfter {
+		return min(unusedShare*rendering, lastBackoff)
+	}
+	return rendering
 }
 
 // report records the outcome of a follower's call, and returns the snapshot to go on from.
@@ -70,7 +80,7 @@ func (vs *Views[K, V]) report(v *view[K, V], snap *Snapshot[V], began time.Time,
 	switch {
 	case !vs.live(v):
 		return snap
-	case Refused(err):
+	case Refused(err) || errors.Is(err, ErrNoRoom):
 		vs.drop(v)
 	case err != nil && v.snap.lost.IsZero():
 		lost := *v.snap

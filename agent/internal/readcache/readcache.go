@@ -1,36 +1,55 @@
 // Package readcache saves an agent from fetching and rendering the same result again and again.
 //
 // A Cache changes nothing that a caller can observe: every read still asks a server. Views trade
-// that for speed: they answer from memory, which a background read keeps fresh.
+// that for speed: they answer from memory, which a background read keeps fresh. Both get their
+// results from a Store, which holds each once, however many tokens it was given to.
 package readcache
 
 import (
+	"bytes"
 	"fmt"
 
+	"example.com/muster/internal/piece"
 	"example.com/muster/internal/rpc"
 )
 
 // entryOverhead stands for the bookkeeping of one kept result.
 const entryOverhead = 512
 
-// Limits bound what is kept for nobody in particular. Results that a blocked caller waits on are extra.
+// Limits bound what is kept for nobody in particular.
 type Limits struct {
 	Entries int
 	Bytes   int
 }
 
-// Render turns the body of a response into the value to keep, and estimates its size in bytes.
-// It may run on another goroutine, after the call that supplied it has returned.
-type Render[V any] func(body []byte) (value V, size int, err error)
+// Format turns responses into the values to keep. Its functions may run on another goroutine, after the call that
+// supplied them has returned.
+type Format[V any] struct {
+	// Whole renders a body, and estimates the value's size in bytes.
+	Whole func(body []byte) (value V, size int, err error)
+	// Piece, if set, renders some rows of a long list, given as a list of their own. Join makes the value of those
+	// renderings, without copying them. A change then costs only the pieces that it touches.
+	Piece func(body []byte) ([]byte, error)
+	Join  func(pieces [][]byte) V
+}
 
-// run confines a panic to the reads that need this value, as the HTTP server would.
-func (r Render[V]) run(body []byte) (value V, size int, err error) {
+// piece is what is kept of a step: its rendering, or else its rows.
+func (f Format[V]) piece(s piece.Step) ([]byte, error) {
+	if f.Piece == nil {
+		// The part that holds them must not stay alive for one piece.
+		return bytes.Clone(s.Data), nil
+	}
+	return f.Piece(s.List())
+}
+
+// contained confines a panic in rendering to the reads that need the value, as the HTTP server would.
+func contained(render func() error) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("rendering a result panicked: %v", p)
 		}
 	}()
-	return r(body)
+	return render()
 }
 
 // Key tells apart reads whose values may differ.

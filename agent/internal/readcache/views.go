@@ -11,6 +11,7 @@ import (
 
 // ViewOptions configure Views.
 type ViewOptions[V any] struct {
+	// Limits do not count the views that a blocked caller waits on.
 	Limits
 	// Idle is how long a view outlives its last use.
 	Idle time.Duration
@@ -24,7 +25,9 @@ type ViewOptions[V any] struct {
 type Source[V any] struct {
 	// Request does not block.
 	Request *rpc.Request
-	Render  Render[V]
+	Format  Format[V]
+	// Shape names everything else that the value depends on, as in KeyOf.
+	Shape string
 	// KeySize is the memory that the view's key holds on to.
 	KeySize int
 }
@@ -37,8 +40,18 @@ type Snapshot[V any] struct {
 	Confirmed time.Time
 
 	// lost is when the view stopped being followed, or zero.
-	lost time.Time
-	size int
+	lost   time.Time
+	result *Result[V]
+	size   int
+}
+
+// SnapshotOf is a result that a server has just given.
+func SnapshotOf[V any](r *Result[V], meta rpc.Meta) *Snapshot[V] {
+	snap := &Snapshot[V]{Value: r.Value, Meta: meta, Confirmed: time.Now(), result: r, size: r.size}
+	if !snap.Followed() {
+		snap.lost = snap.Confirmed
+	}
+	return snap
 }
 
 // Age is zero while a server stands ready to report the next change, and otherwise how long none has.
@@ -54,6 +67,9 @@ func (s *Snapshot[V]) Staleness() time.Duration {
 	// LastContact is huge for a server that has never heard from a leader, and the sum must not wrap.
 	return max(time.Since(s.Confirmed)+s.Meta.LastContact, s.Meta.LastContact)
 }
+
+// Result is where Value came from.
+func (s *Snapshot[V]) Result() *Result[V] { return s.result }
 
 // Followed reports whether changes reach the view by themselves. Results that cannot be waited on are only kept.
 func (s *Snapshot[V]) Followed() bool { return repeatable(s.Meta) }
@@ -87,7 +103,7 @@ type view[K comparable, V any] struct {
 // Views keeps values fresh in the background for as long as they are used.
 // A key must tell apart everything that its Source depends on, the token included.
 type Views[K comparable, V any] struct {
-	rpc       rpc.Caller
+	store     *Store[V]
 	opts      ViewOptions[V]
 	followers sync.WaitGroup
 
@@ -100,9 +116,9 @@ type Views[K comparable, V any] struct {
 	bytes  int
 }
 
-// NewViews returns an empty set of views that read through c.
-func NewViews[K comparable, V any](c rpc.Caller, opts ViewOptions[V]) *Views[K, V] {
-	return &Views[K, V]{rpc: c, opts: opts, views: map[K]*view[K, V]{}}
+// NewViews returns an empty set of views of the results in s.
+func NewViews[K comparable, V any](s *Store[V], opts ViewOptions[V]) *Views[K, V] {
+	return &Views[K, V]{store: s, opts: opts, views: map[K]*view[K, V]{}}
 }
 
 // Close drops every view and waits for their reads to end. Fetch still works, and keeps nothing.
@@ -189,6 +205,7 @@ func (vs *Views[K, V]) start(key K, src Source[V], snap *Snapshot[V]) *view[K, V
 	v := &view[K, V]{key: key, snap: snap, changed: make(chan struct{}), stop: stop, lastUsed: time.Now()}
 	v.expiry = time.AfterFunc(vs.opts.Idle, func() { vs.expire(v) })
 	vs.views[key] = v
+	vs.store.swap(nil, snap.result)
 	if snap.Followed() {
 		vs.followers.Go(func() { vs.follow(ctx, v, src, snap) })
 	}
@@ -201,6 +218,9 @@ func (vs *Views[K, V]) set(v *view[K, V], snap *Snapshot[V]) {
 	if snap.Meta.Digest != v.snap.Meta.Digest || snap.Meta.Index < v.snap.Meta.Index {
 		close(v.changed)
 		v.changed = make(chan struct{})
+	}
+	if snap.result != v.snap.result {
+		vs.store.swap(v.snap.result, snap.result)
 	}
 	v.snap = snap
 	switch {
@@ -250,6 +270,7 @@ func (vs *Views[K, V]) live(v *view[K, V]) bool { return vs.views[v.key] == v }
 func (vs *Views[K, V]) drop(v *view[K, V]) {
 	vs.unlist(v)
 	delete(vs.views, v.key)
+	vs.store.swap(v.snap.result, nil)
 	v.stop()
 	v.expiry.Stop()
 	close(v.changed)

@@ -18,12 +18,12 @@ type viewsTest struct {
 func withViews(t *testing.T, test func(viewsTest)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFake("a")
-		vs := NewViews[string](f, ViewOptions[string]{
+		vs := NewViews[string](NewStore[string](f, roomy), ViewOptions[string]{
 			Limits: roomy, Idle: time.Hour, Heartbeat: time.Minute,
 			Missing: func(v string) bool { return strings.Contains(v, "missing") },
 		})
 		test(viewsTest{t, vs, f})
-		if vs.Close(); f.blocked.Load() != 0 || vs.bytes != 0 || vs.listed != 0 {
+		if vs.Close(); f.blocked.Load() != 0 || vs.bytes != 0 || vs.listed != 0 || vs.store.used != vs.store.kept {
 			t.Errorf("Close left %d calls, %d bytes and %d views", f.blocked.Load(), vs.bytes, vs.listed)
 		}
 	})

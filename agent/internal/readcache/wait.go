@@ -2,6 +2,7 @@ package readcache
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -29,7 +30,7 @@ type waitKey struct {
 // sharedWait is one blocked RPC. Its result, meta and err are set before done is closed.
 type sharedWait[V any] struct {
 	done   chan struct{}
-	result *result[V]
+	result *Result[V]
 	meta   rpc.Meta
 	err    error
 
@@ -41,17 +42,17 @@ type sharedWait[V any] struct {
 func jittered(wait time.Duration) time.Duration { return wait + rand.N(max(wait, 0)/16+1) }
 
 // block waits until the result differs from the one that seen describes, or the deadline passes.
-func (c *Cache[V]) block(ctx context.Context, key Key, req rpc.Request, seen rpc.Meta, deadline time.Time, render Render[V]) (*result[V], rpc.Meta, error) {
+func (c *Cache[V]) block(ctx context.Context, key Key, req rpc.Request, seen rpc.Meta, deadline time.Time, f Format[V]) (*Result[V], rpc.Meta, error) {
 	timeout := time.NewTimer(time.Until(deadline))
 	defer timeout.Stop()
 	wk := waitKey{key, req.Consistency, req.MaxStale, seen.Digest}
 	for doubts := 0; ; doubts++ {
-		w := c.join(wk, req, seen.Index, render)
+		w := c.join(wk, req, seen.Index, f)
 		select {
 		case <-w.done:
 		case <-timeout.C:
 			c.leave(wk, w)
-			return c.fetch(ctx, key, req)
+			return c.fetch(ctx, key, req, f, 0)
 		case <-ctx.Done():
 			c.leave(wk, w)
 			return nil, rpc.Meta{}, context.Cause(ctx)
@@ -61,15 +62,15 @@ func (c *Cache[V]) block(ctx context.Context, key Key, req rpc.Request, seen rpc
 		}
 		// A restore and a change of token look like this, but so does an answer that was
 		// already on its way when this watcher made its own read. Only another read can tell.
-		r, meta, err := c.fetch(ctx, key, req)
-		if err != nil || meta.Digest != seen.Digest || meta.Index < seen.Index || doubts == maxDoubts {
+		r, meta, err := c.fetch(ctx, key, req, f, 0)
+		if (err != nil && !errors.Is(err, ErrNoRoom)) || meta.Digest != seen.Digest || meta.Index < seen.Index || doubts == maxDoubts {
 			return r, meta, err
 		}
 		seen = meta
 	}
 }
 
-func (c *Cache[V]) join(key waitKey, req rpc.Request, index uint64, render Render[V]) *sharedWait[V] {
+func (c *Cache[V]) join(key waitKey, req rpc.Request, index uint64, f Format[V]) *sharedWait[V] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	w := c.waits[key]
@@ -77,8 +78,8 @@ func (c *Cache[V]) join(key waitKey, req rpc.Request, index uint64, render Rende
 		ctx, cancel := context.WithCancel(context.Background())
 		w = &sharedWait[V]{done: make(chan struct{}), cancel: cancel}
 		c.waits[key] = w
-		req.MinIndex, req.MaxWait, req.Have = index, sharedMaxWait, key.digest
-		go c.serve(ctx, key, w, req, render)
+		req.MinIndex, req.MaxWait, req.Have, req.Accepts = index, sharedMaxWait, key.digest, rpc.Pieces
+		go c.serve(ctx, key, w, req, f)
 	}
 	w.watchers++
 	return w
@@ -100,16 +101,27 @@ func (c *Cache[V]) retire(key waitKey, w *sharedWait[V]) {
 	}
 }
 
-func (c *Cache[V]) serve(ctx context.Context, key waitKey, w *sharedWait[V], req rpc.Request, render Render[V]) {
+func (c *Cache[V]) serve(ctx context.Context, key waitKey, w *sharedWait[V], req rpc.Request, f Format[V]) {
 	defer close(w.done)
 	resp, err := c.nextChange(ctx, req)
+	// Whoever begins to wait from now on may have seen a later result than this one.
 	c.mu.Lock()
-	c.retire(key, w)
+	if c.waits[key] == w {
+		delete(c.waits, key)
+	}
 	c.mu.Unlock()
-	// With a lowered index and the same body, meta stays zero and the watchers read for themselves.
-	if w.err = err; err == nil && !resp.Unchanged {
-		w.result, w.meta = c.keep(key.Key, resp), resp.Meta
-		c.render(w.result, render)
+	defer w.cancel()
+	// With a lowered index and the same body, or a body that was lost, meta stays zero and the watchers read for themselves.
+	if w.err = err; err != nil || resp.Unchanged {
+		return
+	}
+	// The base is not held during the wait, so that watchers cannot pin more than the Store may keep.
+	switch r, err := c.store.take(ctx, key.Key, resp, c.store.find(key.at(key.digest)), f); {
+	case err == nil:
+		w.result, w.meta = r, resp.Meta
+		c.store.remember(key.Key, r)
+	case !errors.Is(err, errNoBase) && !rpc.Retryable(&req, err):
+		w.err = err
 	}
 }
 
@@ -117,7 +129,7 @@ func (c *Cache[V]) serve(ctx context.Context, key waitKey, w *sharedWait[V], req
 func (c *Cache[V]) nextChange(ctx context.Context, req rpc.Request) (*rpc.Response, error) {
 	for {
 		began, attempt := time.Now(), req
-		resp, err := c.rpc.Call(ctx, &attempt)
+		resp, err := c.store.rpc.Call(ctx, &attempt)
 		if err != nil || !resp.Unchanged || resp.Index < req.MinIndex {
 			return resp, err
 		}

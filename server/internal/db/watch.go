@@ -105,9 +105,13 @@ func (w *Watch) finish() {
 	w.interests = nil
 }
 
-func (d *DB) fire(c change) { d.watches[c.slot].match(c.key, watchSet.finish) }
+func (d *DB) fire(c change) {
+	d.record(c)
+	d.watches[c.slot].match(c.key, watchSet.finish)
+}
 
 func (d *DB) fireAll() {
+	d.forgetHistory()
 	for i := range d.watches {
 		for _, set := range d.watches[i].sets {
 			set.finish()
@@ -133,6 +137,8 @@ type watchIndex struct {
 	sets map[watchKey]watchSet
 	// prefixLengths counts the watched prefixes of each length, so a change tries only those lengths.
 	prefixLengths map[int]int
+	journal       journal
+	history       history
 }
 
 func (x *watchIndex) add(in interest, w *Watch) {

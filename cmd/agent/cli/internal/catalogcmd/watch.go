@@ -34,6 +34,7 @@ func watchSetup(fs *flag.FlagSet) command.Action {
 	fs.StringVar(&def.Type, "type", "", "`what` to watch: key, keyprefix, services, nodes, service, checks or event")
 	fs.StringVar(&def.Key, "key", "", "the `key`, for type key")
 	fs.StringVar(&def.Prefix, "prefix", "", "the `prefix`, for type keyprefix")
+	fs.BoolVar(&def.Changes, "changes", false, "after the first run, pass only the keys written and deleted, for type keyprefix")
 	fs.StringVar(&def.Service, "service", "", "service `name`, for types service and checks")
 	fs.Var((*command.ListFlag)(&def.Tags), "tag", "a `tag` that instances must have, for type service; may be repeated")
 	// As in Consul this takes a value, so that "-passingonly true" does not run the program true.

@@ -5,5 +5,5 @@ import "example.com/muster/cmd/agent/cli/internal/command"
 
 // Commands lists this package's verbs.
 func Commands() []command.Command {
-	return []command.Command{infoCommand(), doctorCommand(), waitCommand(), debugCommand(), monitorCommand(), versionCommand()}
+	return []command.Command{infoCommand(), doctorCommand(), topCommand(), waitCommand(), debugCommand(), monitorCommand(), versionCommand()}
 }
