@@ -23,7 +23,10 @@ type bench struct {
 	only, products, agent, dir, profile string
 	rounds, conns, watchers, clients    int
 	instances, keys, members            []int
-	duration, idle, timeout             time.Duration
+	// size and times are for overload and changes.
+	size                    struct{ keys, instances int }
+	times                   int
+	duration, idle, timeout time.Duration
 
 	// out takes the tables, and log the progress.
 	out, log io.Writer
@@ -51,7 +54,7 @@ func run(ctx context.Context, args []string, out, log io.Writer) error {
 	fs := flag.NewFlagSet("bench "+name, flag.ContinueOnError)
 	fs.SetOutput(log)
 	fs.Usage = func() {
-		b.progress("Usage: go run ./bench [compare|scale|gossip|stampede|steady] [flags]\nFlags of %s:", name)
+		b.progress("Usage: go run ./bench [compare|scale|overload|changes|gossip|stampede|steady] [flags]\nFlags of %s:", name)
 		fs.PrintDefaults()
 	}
 	fs.StringVar(&b.dir, "dir", "bin", "keep the agents' data under this `directory`, which must be on a real disk")
@@ -71,6 +74,15 @@ func run(ctx context.Context, args []string, out, log io.Writer) error {
 		b.agentFlags(fs, 3*time.Second)
 		sizesFlag(fs, &b.instances, "instances", 1_000_000, 10_000, 100_000)
 		sizesFlag(fs, &b.keys, "keys", 5_000_000, 100_000, 1_000_000)
+	case "overload":
+		mode = b.overload
+		b.crowdFlags(fs, floodNames(), time.Minute)
+		countFlag(fs, &b.times, "times", 1, 10, "times that each flood is multiplied")
+		fs.DurationVar(&b.duration, "duration", 5*time.Second, "the least time for which memory and small reads are measured")
+	case "changes":
+		mode = b.changes
+		b.crowdFlags(fs, churnNames(), 3*time.Minute)
+		countFlag(fs, &b.watchers, "watchers", 1000, 9000, "watchers with one token; a tenth as many have their own")
 	case "gossip":
 		mode = b.gossip
 		sizesFlag(fs, &b.members, "members", 2000, 100, 1000)
@@ -83,7 +95,7 @@ func run(ctx context.Context, args []string, out, log io.Writer) error {
 		mode = b.steady
 		b.agentFlags(fs, 5*time.Minute)
 	default:
-		return fmt.Errorf("there is no mode %q; choose compare, scale, gossip, stampede or steady", name)
+		return fmt.Errorf("there is no mode %q; choose compare, scale, overload, changes, gossip, stampede or steady", name)
 	}
 	if err := fs.Parse(args); err != nil {
 		return err
@@ -106,10 +118,24 @@ func run(ctx context.Context, args []string, out, log io.Writer) error {
 
 // agentFlags are for the modes that put real agents under load.
 func (b *bench) agentFlags(fs *flag.FlagSet, duration time.Duration) {
-	fs.StringVar(&b.agent, "agent", "", "measure this `program` instead of a fresh build")
-	fs.StringVar(&b.profile, "profile", "", "save CPU profiles of Muster's client and leader in this `directory`")
+	b.programFlags(fs)
 	fs.DurationVar(&b.duration, "duration", duration, "how long each load lasts")
 	countFlag(fs, &b.conns, "conns", 64, 5000, "connections that carry the load")
+}
+
+func (b *bench) programFlags(fs *flag.FlagSet) {
+	fs.StringVar(&b.agent, "agent", "", "measure this `program` instead of a fresh build")
+	fs.StringVar(&b.profile, "profile", "", "save CPU profiles of Muster's client and leader in this `directory`")
+}
+
+// crowdFlags are for the modes in which many callers ask for large results.
+func (b *bench) crowdFlags(fs *flag.FlagSet, loads []string, timeout time.Duration) {
+	b.programFlags(fs)
+	fs.StringVar(&b.only, "only", "", "apply only these `loads`: "+strings.Join(loads, ","))
+	fs.StringVar(&b.products, "products", "muster,consul", "the `products` to run")
+	fs.DurationVar(&b.timeout, "timeout", timeout, "give up on a load after this time")
+	countFlag(fs, &b.size.keys, "keys", 100_000, 5_000_000, "keys in the large prefix")
+	countFlag(fs, &b.size.instances, "instances", 5000, 60_000, "instances of the large service")
 }
 
 func (b *bench) progress(format string, args ...any) { fmt.Fprintf(b.log, format+"\n", args...) }

@@ -61,6 +61,14 @@ func Kill(nodes ...*Node) {
 	}
 }
 
+// PID is zero for a node that is not running.
+func (n *Node) PID() int {
+	if n.cmd == nil {
+		return 0
+	}
+	return n.cmd.Process.Pid
+}
+
 // Usage is zero for a node that is not running.
 func (n *Node) Usage() Usage {
 	if n.cmd == nil {
