@@ -7,10 +7,12 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/memberlist"
 
@@ -25,6 +27,7 @@ import (
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/agent/watch"
 	"example.com/muster/internal/datadir"
+	"example.com/muster/internal/fault"
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/standing"
@@ -50,6 +53,7 @@ type Options struct {
 type node interface {
 	rpc.Caller
 	Standing() standing.Standing
+	Troubles() []fault.Fault
 	Changed() <-chan struct{}
 	LAN() *gossip.Pool
 	Conns() *transport.Pool
@@ -106,7 +110,7 @@ func Start(ctx context.Context, opts Options) (*Agent, error) {
 	a.latest.Store(opts.Config)
 	a.life, a.end = context.WithCancelCause(context.Background())
 	a.member = newGroup(a.end)
-	a.leave, a.close = sync.OnceValue(a.leaveCluster), sync.OnceValue(a.release)
+	a.leave, a.close = sync.OnceValue(a.leaveCluster), sync.OnceValue(a.releaseInTime)
 	for _, step := range []func(context.Context) error{
 		a.openLog, a.openDataDir, a.resolveAdvertise, a.loadCredentials, a.startNode, a.startLocal, a.startJoiners, a.startListeners,
 	} {
@@ -153,8 +157,24 @@ func (a *Agent) leaveCluster() error {
 	return a.node.Leave(a.life)
 }
 
-// Close stops the node without leaving. When it returns, the ports and the data directory are free.
+// Close stops the node without leaving. When it returns nil, the ports and the data directory are free.
 func (a *Agent) Close() error { return a.close() }
+
+// stopGrace is what a stop may take beyond the time for draining calls.
+const stopGrace = 20 * time.Second
+
+// releaseInTime does not wait for ever on a disk that has stalled. What is left ends when the disk answers.
+func (a *Agent) releaseInTime() error {
+	released, limit := make(chan error, 1), 2*a.config.Leave.DrainTime+stopGrace
+	go func() { released <- a.release() }()
+	select {
+	case err := <-released:
+		return err
+	case <-time.After(limit):
+		a.end(nil)
+		return fmt.Errorf("the agent did not stop within %v; the disk under %s may have stalled", limit, a.config.DataDir)
+	}
+}
 
 func (a *Agent) release() (err error) {
 	a.member.stop()

@@ -40,6 +40,7 @@ func (a *Agent) Info() map[string]map[string]string {
 	for _, j := range a.joiners() {
 		info[j.name] = j.loop.Status().Stats()
 	}
+	info["health"], info["servers"] = a.healthSection(), a.serversSection()
 	if a.wan != nil {
 		info["serf_wan"] = a.wan.pool.Serf().Stats()
 	}

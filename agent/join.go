@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -68,9 +69,10 @@ func (a *Agent) prepareLoop(j *joiner, setting, file string, discovered func()) 
 	})
 }
 
-// standing adds what the node does not know of: a certificate that cannot be had.
+// standing adds the servers' troubles, and what the node does not know of: a certificate that cannot be had.
 func (a *Agent) standing() standing.Standing {
 	st := a.node.Standing()
+	st.Faults = append(st.Faults, slices.DeleteFunc(a.node.Troubles(), func(f fault.Fault) bool { return f.Code.IsWarning() })...)
 	if a.autocert == nil || a.autocert.Ready() {
 		return st
 	}

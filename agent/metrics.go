@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -8,6 +10,7 @@ import (
 
 	"example.com/muster/agent/internal/telemetry"
 	"example.com/muster/agent/retryjoin"
+	"example.com/muster/internal/fault"
 )
 
 func (a *Agent) declareMetrics() {
@@ -53,6 +56,18 @@ func (a *Agent) declareMetrics() {
 		}
 	})
 	a.metrics.Gauge("cluster.has_leader", "1 if this agent knows a leader.", func() float64 { return gauge(a.standing().Leader != "") })
+	a.metrics.Gauges("cluster.troubles", "Problems and warnings that the servers report, by reason.", []string{"reason"}, func(emit telemetry.Emit) {
+		counts := map[fault.Code]float64{}
+		for _, code := range fault.Troubles() {
+			counts[code] = 0
+		}
+		for _, f := range a.node.Troubles() {
+			counts[f.Code]++
+		}
+		for _, code := range slices.Sorted(maps.Keys(counts)) {
+			emit(counts[code], string(code))
+		}
+	})
 	a.metrics.Gauge("gossip.members", "Live members of the LAN pool.", func() float64 { return float64(a.node.LAN().Size()) })
 	a.metrics.Gauge("gossip.failed_members", "Members of the LAN pool that went silent without leaving.", func() float64 {
 		failed := 0.0

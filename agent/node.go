@@ -114,6 +114,7 @@ func (a *Agent) startServer(lan gossip.Options) (err error) {
 	c := a.config
 	o := server.Options{
 		Dir: a.dir, LAN: lan, RPC: c.Network.RPC.Bind, TLS: a.tls, SessionTTLMin: c.Query.SessionTTLMin, Fail: a.end, Logger: a.log.Named("server"),
+		KeepDamaged: !c.Raft.AutoMend,
 		Raft: server.RaftTuning{
 			Multiplier: c.Raft.Multiplier, SnapshotThreshold: uint64(c.Raft.SnapshotThreshold),
 			SnapshotInterval: c.Raft.SnapshotInterval, TrailingLogs: uint64(c.Raft.TrailingLogs),

@@ -20,6 +20,8 @@ type rank int
 
 const (
 	hasLeader rank = iota
+	// lagging is a follower that is behind what this agent has seen, or whose disk is bad.
+	lagging
 	// unsure is a server without a leader, or one not yet asked.
 	unsure
 	silent
@@ -59,10 +61,13 @@ func (c *chooser) update(servers []gossip.Member, reports []reach.Report) {
 		case known == nil:
 		case !r.Answered:
 			known.rank = silent
-		case r.Pong.Leader != "":
-			if known.rank = hasLeader; r.Pong.Leader == r.Server.RaftID {
-				c.leader = r.Pong.Leader
-			}
+		case r.Pong.Leader == "":
+		case r.Pong.Leader == r.Server.RaftID:
+			known.rank, c.leader = hasLeader, r.Pong.Leader
+		case r.Behind || r.Pong.Unfit:
+			known.rank = lagging
+		default:
+			known.rank = hasLeader
 		}
 	}
 	slices.SortFunc(next, func(a, b candidate) int {

@@ -128,13 +128,14 @@ func TestDamagedRaftDataNamesTheFileAndTheRemedy(t *testing.T) {
 	_, followers := harness.Leader(servers...)
 	s := followers[0]
 	s.Stop()
+	s.HCL = append(s.HCL, "raft_auto_mend = false")
 	good, damages := filepath.Join(s.Dir, "good"), healDamages()
 	if err := os.CopyFS(good, os.DirFS(s.DataDir)); err != nil {
 		t.Fatal(err)
 	}
 	damages["missing"] = os.Remove
 	files := slices.DeleteFunc(healFiles(t, good), func(f string) bool {
-		return f == "raft/stopped-at" || (!strings.HasPrefix(f, "raft/") && f != "format-version")
+		return f == "raft/stopped-at" || f == "raft/progress" || (!strings.HasPrefix(f, "raft/") && f != "format-version")
 	})
 	for _, file := range files {
 		for _, name := range []string{"garbage", "emptied", "a folder", "missing"} {

@@ -5,14 +5,17 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/fault"
 	"example.com/muster/internal/gossip"
+	"example.com/muster/internal/notify"
 	"example.com/muster/internal/reach"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/transport"
@@ -44,6 +47,7 @@ func (l label) describe(id string) string {
 
 // directory finds this datacenter's servers by raft ID, wherever gossip last saw them.
 type directory struct {
+	server *Server
 	lan    *gossip.Pool
 	dialer *transport.Dialer
 	conns  *transport.Pool
@@ -75,7 +79,7 @@ func (d *directory) refresh() {
 	}
 }
 
-func (d *directory) find(id string) (gossip.Member, bool) {
+func (d *directory) Find(id string) (gossip.Member, bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.refresh()
@@ -83,8 +87,8 @@ func (d *directory) find(id string) (gossip.Member, bool) {
 	return m, ok
 }
 
-// all lists the servers, each once.
-func (d *directory) all() []gossip.Member {
+// All lists the servers, each once.
+func (d *directory) All() []gossip.Member {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.refresh()
@@ -96,6 +100,60 @@ func (d *directory) label(id string) label {
 	defer d.mu.Unlock()
 	d.refresh()
 	return d.labels[id]
+}
+
+func (d *directory) Name(id string) string { return d.label(id).Name }
+
+func (d *directory) Describe(id string) string { return d.label(id).describe(id) }
+
+// Silent leaves out a server that gossips but does not answer: that has a fault of its own, which says more.
+func (d *directory) Silent(id string) bool {
+	return slices.ContainsFunc(d.server.monitor.Reports(), func(r reach.Report) bool { return r.Server.RaftID == id && !r.Answered && r.Fault == nil })
+}
+
+func (d *directory) Cluster() string { return d.lan.Cluster() }
+
+func (d *directory) Announce(id, cluster string) {
+	renamed := d.lan.Self().RaftID != id
+	d.lan.SetServer(id, cluster)
+	if wan := d.server.wan; wan != nil {
+		wan.SetServer(id, gossip.ClusterID(cluster))
+	}
+	if renamed {
+		// Each connection began by saying who this server was.
+		d.conns.Renew()
+	}
+}
+
+// saveLabels has a loop of its own, so that a stalled disk holds up nothing else.
+func (s *Server) saveLabels() {
+	for changed := s.Changed(); s.ctx.Err() == nil; changed = s.Changed() {
+		pause := time.Hour
+		if s.replica.Raft() != nil && len(s.replica.Servers()) > 0 && s.peers.save(s.replica.InRaft) != nil {
+			pause = time.Second
+		}
+		notify.Sleep(s.ctx, pause, changed)
+	}
+}
+
+// callFailedServers has the leader greet a few of them in turn. One that was started from its first data remembers
+// nobody and elects itself, and gossip alone may take long to find it.
+func (s *Server) callFailedServers() {
+	const pause, most = 2 * time.Second, 4
+	for notify.Sleep(s.ctx, pause, nil) {
+		if !s.replica.Leading() {
+			continue
+		}
+		failed := slices.DeleteFunc(s.lan.Servers(), func(m gossip.Member) bool { return m.Status != gossip.Failed })
+		rand.Shuffle(len(failed), func(i, j int) { failed[i], failed[j] = failed[j], failed[i] })
+		ctx, cancel := context.WithTimeout(s.ctx, pause)
+		var wg sync.WaitGroup
+		for _, m := range failed[:min(len(failed), most)] {
+			wg.Go(func() { s.lan.Join(ctx, m.Addr, gossip.ClusterID(s.lan.Cluster())) })
+		}
+		wg.Wait()
+		cancel()
+	}
 }
 
 // save records the labels of the servers that gossip or raft knows, if they have changed.
@@ -119,7 +177,7 @@ func (d *directory) save(inRaft func(id string) bool) error {
 }
 
 func (d *directory) target(id string) (transport.Target, error) {
-	m, ok := d.find(id)
+	m, ok := d.Find(id)
 	if !ok {
 		return transport.Target{}, rpc.Errorf(rpc.Unreachable, "%s is not among the gossip members", d.label(id).describe(id))
 	}

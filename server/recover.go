@@ -6,6 +6,7 @@ import (
 
 	"example.com/muster/internal/datadir"
 	"example.com/muster/server/internal/raftstore"
+	"example.com/muster/server/internal/replica"
 	"example.com/muster/server/state"
 )
 
@@ -14,6 +15,10 @@ type Recovery struct {
 	ClusterID string
 	// LastIndex is the last raft entry that is kept.
 	LastIndex uint64
+	// LastTerm is that entry's term. Among survivors it counts first: a deposed leader's log may be longer, and lack acknowledged writes.
+	LastTerm uint64
+	// Doubt says why the directory may be older than what the server acknowledged, if there is a reason to think so.
+	Doubt string
 	// Survivor becomes the only voter, and Dropped are the voters that it replaces.
 	Survivor string
 	Dropped  []string
@@ -32,7 +37,7 @@ func PlanRecovery(path string) (Recovery, error) {
 	defer dir.Close()
 	labels := readLabels(dir)
 	describe := func(id string) string { return labels[id].describe(id) }
-	r := Recovery{ClusterID: plan.ClusterID, LastIndex: plan.LastIndex, Survivor: describe(string(plan.ServerID))}
+	r := Recovery{ClusterID: plan.ClusterID, LastIndex: plan.LastIndex, LastTerm: plan.LastTerm, Doubt: plan.Doubt, Survivor: describe(string(plan.ServerID))}
 	for _, voter := range plan.Voters {
 		if voter.ID != plan.ServerID {
 			r.Dropped = append(r.Dropped, describe(string(voter.ID)))
@@ -54,7 +59,7 @@ func Recover(path string) error {
 		return err
 	}
 	// The generation goes first: after a crash in between, this server is cut off, but never a second leader.
-	if err := errors.Join(dir.WriteFile(generationFile, []byte(newGeneration(plan.ClusterID))), dir.Close()); err != nil {
+	if err := errors.Join(replica.NewGeneration(dir, plan.ClusterID), dir.Close()); err != nil {
 		return err
 	}
 	return raftstore.Recover(path, state.New())

@@ -15,7 +15,7 @@ import (
 	"example.com/muster/server/autoca"
 	"example.com/muster/server/dispatch"
 	"example.com/muster/server/endpoint"
-	"example.com/muster/server/internal/consensus"
+	"example.com/muster/server/internal/replica"
 	"example.com/muster/server/leader"
 )
 
@@ -27,15 +27,15 @@ func (s *Server) register() []duty {
 	o := s.opts
 	acls := aclsystem.New(o.ACL)
 	d := dispatch.New(dispatch.Options{
-		Datacenter: s.datacenter, Store: s.state, Cluster: cluster{s.node, s}, Authorize: acls.Authorize,
+		Datacenter: s.datacenter, Store: s.state, Cluster: cluster{s.replica, s}, Authorize: acls.Authorize,
 		Hold: o.Limits.Hold, DefaultWait: o.Limits.DefaultWait, MaxWait: o.Limits.MaxWait,
 	})
 	s.calls = d
-	sessions := leader.NewSessionTimers(s.state, s.node, s.log)
-	coordinates := leader.NewCoordinates(s.node, s.log)
+	sessions := leader.NewSessionTimers(s.state, s.replica, s.log)
+	coordinates := leader.NewCoordinates(s.replica, s.log)
 	catalog := endpoint.CatalogOptions{Datacenter: s.datacenter, Datacenters: s.datacenters}
 
-	s.registerFormation()
+	s.replica.Register(d)
 	s.registerLeave()
 	s.registerStatus()
 	s.registerOperator()
@@ -50,20 +50,19 @@ func (s *Server) register() []duty {
 	endpoint.RegisterQueries(d, endpoint.QueryOptions{CatalogOptions: catalog, Logger: s.log})
 	endpoint.RegisterCoordinates(d, endpoint.CoordinateOptions{Queue: coordinates.Queue, WAN: s.wanCoordinates})
 	endpoint.RegisterEvent(d, func(name string, payload []byte) error { return s.lan.Serf().UserEvent(name, payload, false) })
-	dropTransfers := endpoint.RegisterSnapshots(d, endpoint.SnapshotOptions{TempDir: o.Dir.Join("transfers"), Term: s.node.Term, Restore: s.restore})
+	dropTransfers := endpoint.RegisterSnapshots(d, endpoint.SnapshotOptions{
+		TempDir: o.Dir.Join("transfers"), Term: s.replica.Term,
+		Restore: func(meta *raft.SnapshotMeta, data io.Reader) error { return s.replica.Restore(s.ctx, meta, data) },
+	})
 	s.onClose(func() error {
 		dropTransfers()
 		return nil
 	})
 
 	return []duty{
-		s.runAutopilot, s.reconcile, sessions.Run, coordinates.Run, leader.NewTombstoneReaper(s.state, s.node, s.log).Run,
-		func(ctx context.Context) error { return acls.Lead(ctx, s.node) },
+		s.reconcile, sessions.Run, coordinates.Run, leader.NewTombstoneReaper(s.state, s.replica, s.log).Run,
+		func(ctx context.Context) error { return acls.Lead(ctx, s.replica) },
 	}
-}
-
-func (s *Server) restore(meta *raft.SnapshotMeta, data io.Reader) error {
-	return consensus.Translate(s.node.Raft().Restore(meta, data, time.Minute))
 }
 
 // lead runs the duties for one term, starting any that fails again.
@@ -92,7 +91,7 @@ func (s *Server) reconcile(ctx context.Context) error {
 			wake.Ring()
 		}
 	}()
-	r := leader.Reconciler{Store: s.state, Log: s.node, Datacenter: s.datacenter, Members: s.catalogMembers, Wake: wake, Logger: s.log}
+	r := leader.Reconciler{Store: s.state, Log: s.replica, Datacenter: s.datacenter, Members: s.catalogMembers, Wake: wake, Logger: s.log}
 	return r.Run(ctx)
 }
 
@@ -111,21 +110,8 @@ func (s *Server) catalogMembers() []leader.Member {
 
 // cluster is the pipeline's view of raft and of the other servers.
 type cluster struct {
-	*consensus.Node
+	*replica.Replica
 	server *Server
-}
-
-func (c cluster) ToLeader(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
-	id := c.Leader()
-	if id == "" || id == c.ID() {
-		return nil, rpc.ErrNoLeader
-	}
-	resp, err := c.server.peers.call(ctx, id, req)
-	if err != nil {
-		return nil, err
-	}
-	resp.Leader = id
-	return resp, nil
 }
 
 func (c cluster) ToDatacenter(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {

@@ -12,12 +12,10 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	lru "github.com/hashicorp/golang-lru/v2"
-	autopilot "github.com/hashicorp/raft-autopilot"
 
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/fault"
@@ -34,7 +32,7 @@ import (
 	"example.com/muster/server/endpoint"
 	"example.com/muster/server/formation"
 	"example.com/muster/server/internal/consensus"
-	"example.com/muster/server/internal/raftstore"
+	"example.com/muster/server/internal/replica"
 	"example.com/muster/server/state"
 )
 
@@ -48,12 +46,14 @@ type Options struct {
 	RPC netip.AddrPort
 	TLS *tlsconf.Configurator
 
-	Raft      RaftTuning
-	Autopilot model.AutopilotConfig
-	ACL       aclsystem.Options
-	AutoCA    autoca.Options
-	Txn       endpoint.TxnOptions
-	Limits    Limits
+	Raft RaftTuning
+	// KeepDamaged stops the server from replacing damaged raft data by itself.
+	KeepDamaged bool
+	Autopilot   model.AutopilotConfig
+	ACL         aclsystem.Options
+	AutoCA      autoca.Options
+	Txn         endpoint.TxnOptions
+	Limits      Limits
 	// SessionTTLMin is the shortest TTL that a session may ask for.
 	SessionTTLMin time.Duration
 
@@ -82,12 +82,9 @@ type Server struct {
 	log        hclog.Logger
 	datacenter string
 
-	store     *raftstore.Store
-	state     *state.Store
-	formation *formation.Runner
-	node      *consensus.Node
-	autopilot atomic.Pointer[autopilot.Autopilot]
-	calls     *dispatch.Dispatcher
+	state   *state.Store
+	replica *replica.Replica
+	calls   *dispatch.Dispatcher
 
 	lan, wan *gossip.Pool
 	conns    *transport.Pool
@@ -98,15 +95,7 @@ type Server struct {
 	wanFailures           *lru.Cache[string, time.Time]
 	seed                  maphash.Seed
 
-	changed    notify.Signal
-	review     notify.Bell
-	discovered atomic.Bool
-	leaving    atomic.Bool
-
-	// adopting admits one adoption at a time; mu guards generation.
-	adopting   sync.Mutex
-	mu         sync.Mutex
-	generation string
+	changed notify.Signal
 
 	ctx  context.Context
 	stop context.CancelFunc
@@ -118,7 +107,7 @@ type Server struct {
 // Start opens the raft data and the ports. A start that fails releases what it opened.
 func Start(opts Options) (*Server, error) {
 	s := &Server{
-		opts: opts, log: opts.Logger, datacenter: opts.LAN.Self.Datacenter, state: state.New(), review: notify.NewBell(),
+		opts: opts, log: opts.Logger, datacenter: opts.LAN.Self.Datacenter, state: state.New(),
 		tlsNotices: fault.NewNotices(opts.Logger), wanFaults: fault.NewNotices(opts.Logger), seed: maphash.MakeSeed(),
 	}
 	s.wanFailures, _ = lru.New[string, time.Time](256)
@@ -133,13 +122,23 @@ func (s *Server) onClose(f func() error) { s.closers = append(s.closers, f) }
 
 func (s *Server) start() (err error) {
 	o := s.opts
-	if s.store, err = raftstore.Open(o.Dir, s.log.Named("raft")); err != nil {
+	s.peers = &directory{server: s, dir: o.Dir, labels: readLabels(o.Dir)}
+	var duties []duty
+	s.replica, err = replica.Open(replica.Options{
+		Dir: o.Dir, State: s.state, Peers: s.peers, Name: o.LAN.Self.Name, Expect: o.LAN.Self.Expect, Pin: o.LAN.Pin,
+		Mend: !o.KeepDamaged, Alone: o.LAN.Self.Expect == 1 && len(s.peers.labels) <= 1, Tuning: o.Raft, Autopilot: o.Autopilot,
+		Lead: func(ctx context.Context) { s.lead(ctx, duties) }, Faults: func() []fault.Fault { return s.clusterStanding().Faults },
+		Fail: o.Fail, Logger: s.log,
+	})
+	if err != nil {
 		return err
 	}
-	s.onClose(s.store.Close)
-	if err := s.prepareFormation(); err != nil {
-		return err
-	}
+	closeReplica := sync.OnceValue(s.replica.Close)
+	s.onClose(func() error {
+		// Only after a start that failed is there anything left to do, or to report.
+		_ = closeReplica()
+		return nil
+	})
 	port, err := transport.Listen(o.RPC)
 	if err != nil {
 		return err
@@ -149,36 +148,30 @@ func (s *Server) start() (err error) {
 		return err
 	}
 	identity := func() transport.Identity {
-		return transport.Identity{Datacenter: s.datacenter, Cluster: s.lan.Self().Cluster, RaftID: string(s.store.ID)}
+		return transport.Identity{Datacenter: s.datacenter, Cluster: s.lan.Self().Cluster, RaftID: s.replica.ID()}
 	}
 	dialer := &transport.Dialer{Bind: o.RPC.Addr(), TLS: o.TLS, Self: identity, MaxResponse: o.Limits.MaxResponse}
 	s.conns = transport.NewPool(dialer)
-	s.peers = &directory{lan: s.lan, dialer: dialer, conns: s.conns, dir: o.Dir, labels: readLabels(o.Dir)}
+	s.peers.lan, s.peers.dialer, s.peers.conns = s.lan, dialer, s.conns
 	s.monitor = reach.New(s.lan, s.conns)
-	var duties []duty
-	s.node = consensus.New(consensus.Options{
-		Store: s.store, FSM: s.state, Peers: s.peers, Tuning: o.Raft, Logger: s.log.Named("raft"),
-		Lead: func(ctx context.Context) { s.lead(ctx, duties) },
-	})
 	duties = s.register()
 	port.Serve(transport.ListenOptions{
-		TLS: o.TLS, Self: identity, RPC: s.calls, Raft: s.node.Accept, OnTLSFailure: s.noteTLSFailure, Logger: s.log,
+		TLS: o.TLS, Self: identity, RPC: s.calls, Raft: s.replica.Accept, OnTLSFailure: s.noteTLSFailure, Logger: s.log,
 		HandshakeTimeout: o.Limits.HandshakeTimeout, MaxConnsPerClient: o.Limits.MaxConnsPerClient, MaxRequest: o.Limits.MaxRequest,
 	})
 	s.onClose(func() error {
 		port.Close(o.Limits.Drain)
 		s.stop()
+		err := closeReplica()
 		s.conns.Close()
 		s.wg.Wait()
-		return s.node.Close()
+		return err
 	})
 	s.wg.Go(func() { s.monitor.Run(s.ctx) })
 	s.wg.Go(s.follow)
-	s.wg.Go(func() {
-		if err := s.formation.Run(s.ctx); err != nil {
-			o.Fail(err)
-		}
-	})
+	s.wg.Go(s.saveLabels)
+	s.wg.Go(s.callFailedServers)
+	s.replica.Start()
 	if s.wan != nil {
 		s.wg.Go(s.followWAN)
 	}
@@ -189,14 +182,16 @@ func (s *Server) start() (err error) {
 }
 
 func (s *Server) startGossip(rpcPort uint16) (err error) {
-	clusterID := s.formation.Status().ClusterID
+	cluster := s.replica.Cluster()
 	lan := s.opts.LAN
-	lan.Self.Server, lan.Self.RaftID, lan.Self.Pinned = true, string(s.store.ID), lan.Pin != ""
-	lan.Self.RPCPort, lan.Self.Cluster = cmp.Or(lan.Self.RPCPort, rpcPort), s.clusterName(clusterID)
+	// One whose data is too damaged to name its cluster takes no part in founding another.
+	nameless := cluster == "" && s.replica.Formation().Phase == formation.PhaseFormed
+	lan.Self.Server, lan.Self.RaftID, lan.Self.Pinned = true, s.replica.ID(), lan.Pin != "" || nameless
+	lan.Self.RPCPort, lan.Self.Cluster = cmp.Or(lan.Self.RPCPort, rpcPort), cluster
 	if s.opts.WAN != nil {
 		wan := *s.opts.WAN
 		self := lan.Self
-		self.Name, self.Addr, self.Cluster = self.Name+"."+s.datacenter, wan.Self.Addr, clusterID
+		self.Name, self.Addr, self.Cluster = self.Name+"."+s.datacenter, wan.Self.Addr, gossip.ClusterID(cluster)
 		wan.Self, wan.WAN = self, true
 		if s.wan, err = gossip.Start(wan); err != nil {
 			return err
@@ -211,28 +206,25 @@ func (s *Server) startGossip(rpcPort uint16) (err error) {
 	return nil
 }
 
-// follow feeds every change to the pledge protocol, and passes it on to whoever watches Standing.
+// follow passes every change on to whoever watches Standing.
 func (s *Server) follow() {
 	for {
-		servers, leader, reports := s.lan.ServersChanged(), s.node.Changed(), s.monitor.Changed()
-		s.updateFormation()
+		servers, leader, news, reports := s.lan.ServersChanged(), s.replica.Changed(), s.replica.News(), s.monitor.Changed()
 		s.changed.Fire()
-		var retry <-chan time.Time
-		if len(s.node.Servers()) > 0 && s.peers.save(s.inRaft) != nil {
-			retry = time.After(time.Second)
-		}
 		select {
-		case <-retry:
 		case <-servers:
 		case <-leader:
+		case <-news:
 		case <-reports:
-		case <-s.formation.Changed():
-		case <-s.review:
 		case <-s.ctx.Done():
 			return
 		}
 	}
 }
+
+// Discovered tells the server that every source has been asked and every address tried.
+// Until then it proposes no cluster, since it may not have met the one that exists.
+func (s *Server) Discovered() { s.replica.Discovered() }
 
 func (s *Server) noteTLSFailure(from netip.Addr, err error) {
 	cause, hint, _ := tlsconf.Explain(err)
@@ -241,7 +233,7 @@ func (s *Server) noteTLSFailure(from netip.Addr, err error) {
 
 // Close hands over leadership, finishes the calls in progress and frees the ports. The server stays in raft.
 func (s *Server) Close() error {
-	s.stepDown(s.ctx)
+	s.replica.StepDown(s.ctx)
 	return s.release()
 }
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"example.com/muster/internal/calls"
 	"example.com/muster/internal/fault"
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/standing"
@@ -22,7 +21,7 @@ func (s *Server) Standing() standing.Standing {
 
 // clusterStanding leaves out what is wrong with this server's own connections, which a client should not repeat.
 func (s *Server) clusterStanding() standing.Standing {
-	f := s.formation.Status()
+	f := s.replica.Formation()
 	st := standing.Standing{Server: true, Others: s.lan.Size() - 1, ServersExpected: f.Expect, ClusterID: f.ClusterID}
 	var names []string
 	for _, m := range s.lan.Servers() {
@@ -100,9 +99,13 @@ func describeWaits(f formation.Status) string {
 }
 
 func (s *Server) judgeQuorum(st *standing.Standing) {
-	present, missing := s.rollCall()
+	present, missing := s.replica.RollCall()
 	voters := len(present) + len(missing)
-	switch leader := s.node.Leader(); {
+	switch leader := s.replica.Leader(); {
+	case s.replica.Raft() == nil:
+		if st.Waiting = "raft data that it can use"; st.ServersAlive > 1 {
+			st.Phase = standing.AwaitingQuorum
+		}
 	case leader != "":
 		st.Phase, st.Leader = standing.Joined, s.peers.label(leader).Name
 	case voters == 0 && st.ServersAlive > 1:
@@ -118,33 +121,11 @@ func (s *Server) judgeQuorum(st *standing.Standing) {
 		st.Faults = append(st.Faults, *fault.New(fault.QuorumLost, "%d of %d voters are in reach and %d are needed; missing: %s",
 			len(present), voters, voters/2+1, strings.Join(names, ", ")).
 			Fix("bring the missing servers back with their data, at any address; if they are gone for good, stop the survivors, "+
-				"run 'agent recover -data-dir=%s' on each, and add -yes on only the one with the highest last index", s.opts.Dir.Path()))
+				"run 'agent recover -data-dir=%s' on each, and add -yes on only the one with the highest last term and, among those, the highest last index", s.opts.Dir.Path()))
 	}
 }
 
-// rollCall splits the voters, in order of ID, by whether they are in reach.
-func (s *Server) rollCall() (present, missing []string) {
-	silent := map[string]bool{}
-	for _, r := range s.monitor.Reports() {
-		// A server that gossips but does not answer has a fault of its own, which says more.
-		silent[r.Server.RaftID] = !r.Answered && r.Fault == nil
-	}
-	for _, id := range slices.Sorted(slices.Values(s.node.Voters())) {
-		if m, ok := s.peers.find(id); id == s.node.ID() || (ok && m.Live() && !silent[id]) {
-			present = append(present, id)
-		} else {
-			missing = append(missing, id)
-		}
-	}
-	return present, missing
-}
-
-func (s *Server) pong() calls.Pong {
-	position := s.node.Position()
-	p := calls.Pong{Leader: s.node.Leader(), LastIndex: position.LastIndex, LastTerm: position.LastTerm}
-	p.LastContact, _ = s.node.Contact()
-	if p.Leader == "" {
-		p.Faults = s.clusterStanding().Faults
-	}
-	return p
+// Troubles lists what is wrong with the servers' disks and data, and the warnings about the cluster.
+func (s *Server) Troubles() []fault.Fault {
+	return fault.Distinct(s.replica.Troubles(), s.monitor.Troubles())
 }

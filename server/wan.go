@@ -84,7 +84,7 @@ func (s *Server) floodWAN() {
 		}
 		var wg sync.WaitGroup
 		for _, m := range s.lan.Servers() {
-			if m.Live() && m.WANPort != 0 && m.Cluster != "" && !alive[m.RaftID] && !s.leaving.Load() {
+			if m.Live() && m.WANPort != 0 && m.Cluster != "" && !alive[m.RaftID] && !s.replica.Leaving() {
 				wg.Go(func() { s.wan.Join(s.ctx, netip.AddrPortFrom(m.Addr.Addr(), m.WANPort), "") })
 			}
 		}

@@ -128,6 +128,8 @@ type Leave struct {
 
 // Raft tunes consensus.
 type Raft struct {
+	// AutoMend lets a server replace damaged raft data from the others.
+	AutoMend bool `key:"raft_auto_mend"`
 	// Multiplier scales raft's default heartbeat, election and lease timeouts.
 	Multiplier        int           `key:"performance.raft_multiplier"`
 	SnapshotThreshold int           `key:"raft_snapshot_threshold"`

@@ -41,7 +41,7 @@ func Default() *Config {
 			ReconnectTimeoutWAN: 72 * time.Hour,
 		},
 		Leave: Leave{OnTerminate: true, DrainTime: 5 * time.Second},
-		Raft:  Raft{Multiplier: 2, SnapshotThreshold: 16384, SnapshotInterval: 30 * time.Second, TrailingLogs: 10240},
+		Raft:  Raft{AutoMend: true, Multiplier: 2, SnapshotThreshold: 16384, SnapshotInterval: 30 * time.Second, TrailingLogs: 10240},
 		Autopilot: Autopilot{
 			CleanupDeadServers:      true,
 			LastContactThreshold:    200 * time.Millisecond,

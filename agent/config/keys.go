@@ -165,6 +165,7 @@ func (l *loader) clusterKeys() map[string]reader {
 		"disable_coordinates":   boolean(&c.Gossip.DisableCoordinates),
 
 		"performance.raft_multiplier": zeroIsDefault(&c.Raft.Multiplier, between(&c.Raft.Multiplier, 0, 10)),
+		"raft_auto_mend":              boolean(&c.Raft.AutoMend),
 		"raft_snapshot_threshold":     count(&c.Raft.SnapshotThreshold),
 		"raft_snapshot_interval":      interval(&c.Raft.SnapshotInterval),
 		"raft_trailing_logs":          count(&c.Raft.TrailingLogs),

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"example.com/muster/internal/fault"
 )
 
 func TestDiagnose(t *testing.T) {
@@ -95,7 +97,10 @@ func TestTroubleshootingCoversEveryReasonKeyAndState(t *testing.T) {
 	if entries := matches("(?m)^### `(\\w+)`", page); !slices.Equal(entries, reasons) {
 		t.Errorf("the page has entries for\n%v\nand the reasons are\n%v", entries, reasons)
 	}
-	if declared := matches(`(?:Reason|Code) += "(\w+)"`, read("reason.go")+read("../../internal/fault/fault.go")); !slices.Equal(slices.Compact(declared), reasons) {
+	declared := slices.DeleteFunc(matches(`(?:Reason|Code) += "(\w+)"`, read("reason.go")+read("../../internal/fault/fault.go")), func(r Reason) bool {
+		return fault.Code(r).IsWarning() && strings.Contains(page, "| `"+string(r)+"` |")
+	})
+	if !slices.Equal(slices.Compact(declared), reasons) {
 		t.Errorf("the declared codes are\n%v\nand those with a weight are\n%v", declared, reasons)
 	}
 	words := StatOrder()

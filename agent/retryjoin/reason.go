@@ -37,3 +37,16 @@ const (
 	ReasonQuorumShort          Reason = "quorum_short"
 	ReasonQuorumLost           Reason = "quorum_lost"
 )
+
+// Reasons that the servers of a cluster report about their disks and their data.
+const (
+	ReasonDiskFull        Reason = "disk_full"
+	ReasonDiskNearlyFull  Reason = "disk_nearly_full"
+	ReasonDiskStalled     Reason = "disk_stalled"
+	ReasonDiskFailing     Reason = "disk_failing"
+	ReasonDataDamaged     Reason = "data_damaged"
+	ReasonDataUnconfirmed Reason = "data_unconfirmed"
+	ReasonReplicasDiffer  Reason = "replicas_differ"
+	ReasonWritesStalled   Reason = "writes_stalled"
+	ReasonReleaseTooOld   Reason = "release_too_old"
+)

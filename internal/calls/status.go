@@ -18,6 +18,14 @@ type Pong struct {
 	LastIndex   uint64
 	LastTerm    uint64
 	LastContact time.Duration
+
+	// CommittedTerm and CommittedIndex name an entry that the server knows to be committed.
+	CommittedTerm  uint64 `since:"2" codec:",omitempty"`
+	CommittedIndex uint64 `since:"2" codec:",omitempty"`
+	// Unfit says that the server's disk or data keeps it from leading.
+	Unfit bool `since:"2" codec:",omitempty"`
+	// Troubles are what is wrong with the server and, from a leader, with the cluster. Every agent shows them.
+	Troubles []fault.Fault `since:"2" codec:",omitempty"`
 }
 
 // The calls about the cluster itself. None needs a leader.

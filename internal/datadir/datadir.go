@@ -9,12 +9,15 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+
+	"example.com/muster/internal/disk"
 )
 
 // Dir is an open, locked data directory. It is safe for concurrent use.
 // Names are slash-separated and relative to the directory.
 type Dir struct {
 	path string
+	fs   disk.FS
 
 	mu     sync.RWMutex // held for reading during disk access, so Close waits for it
 	closed bool
@@ -39,7 +42,7 @@ func Open(path string) (*Dir, error) {
 	}
 	removeLeftovers(path, leftoverDepth)
 	if !versioned {
-		if err := d.writeVersion(); err != nil {
+		if err := d.writeVersion(firstVersion); err != nil {
 			_ = d.Close()
 			return nil, err
 		}
@@ -70,6 +73,13 @@ func Memory() *Dir {
 	return &Dir{memory: map[string][]byte{}}
 }
 
+// On returns the directory at path, as seen through fsys. It takes no lock, so it is for watching or simulating
+// a directory that the caller holds.
+func On(fsys disk.FS, path string) *Dir { return &Dir{path: path, fs: fsys} }
+
+// FS returns the file system that holds the directory, or nil for one in memory.
+func (d *Dir) FS() disk.FS { return d.fs }
+
 // Path returns the absolute path of the directory, or "" for one in memory.
 func (d *Dir) Path() string { return d.path }
 
@@ -96,7 +106,7 @@ func open(path string) (d *Dir, versioned bool, err error) {
 	if err != nil {
 		return nil, false, err
 	}
-	d = &Dir{path: path, lock: lock}
+	d = &Dir{path: path, fs: disk.OS{}, lock: lock}
 	if versioned, err = d.checkVersion(); err != nil {
 		_ = d.Close()
 		return nil, false, err
@@ -126,6 +136,6 @@ func makeRoot(path string) error {
 	if err := mkdirPrivate(path); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	_ = syncDir(filepath.Dir(path)) // the parent need not be readable
+	_ = disk.OS{}.SyncDir(filepath.Dir(path)) // the parent need not be readable
 	return nil
 }

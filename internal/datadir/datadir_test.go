@@ -14,6 +14,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/text/encoding/unicode"
+
+	"example.com/muster/internal/disk"
 )
 
 func must(t *testing.T, err error) {
@@ -104,7 +106,7 @@ func TestFiles(t *testing.T) {
 }
 
 func TestLeftoversAreRemoved(t *testing.T) {
-	d := mustOpen(t, dirWith(t, map[string]string{"a/b/" + tempPrefix + "1": "half", "a/b/kept": ""}))
+	d := mustOpen(t, dirWith(t, map[string]string{"a/b/" + disk.TempPrefix + "1": "half", "a/b/kept": ""}))
 	if left, _ := os.ReadDir(d.Join("a/b")); len(left) != 1 || left[0].Name() != "kept" {
 		t.Errorf("left %v", left)
 	}
@@ -119,7 +121,7 @@ func TestFormatVersion(t *testing.T) {
 		"damaged":           {map[string]string{versionFile: "\x00\x00"}, ""},
 		"saved by Notepad":  {map[string]string{versionFile: "\xff\xfe1\x00\r\x00\n\x00", data: ""}, ""},
 		"a Consul client":   {map[string]string{"serf/local.snapshot": "", "checkpoint-signature": ""}, ""},
-		"newer":             {map[string]string{versionFile: "2"}, "run the newer release"},
+		"newer":             {map[string]string{versionFile: "3"}, "run the newer release"},
 		"damaged with raft": {map[string]string{versionFile: "x", data: ""}, "format-version is damaged"},
 		"missing with raft": {map[string]string{data: ""}, "format-version is missing"},
 		"a Consul server":   {map[string]string{"raft/raft.db": "", "raft/peers.info": ""}, "Consul server's data"},

@@ -8,13 +8,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"example.com/muster/internal/disk"
 )
 
-const (
-	tempPrefix = ".muster-tmp-"
-	// leftoverDepth bounds the clean-up, in case data_dir holds a large foreign tree.
-	leftoverDepth = 3
-)
+// leftoverDepth bounds the clean-up, in case data_dir holds a large foreign tree.
+const leftoverDepth = 3
 
 // ReadFile returns a file's content. For a missing file the error wraps fs.ErrNotExist.
 func (d *Dir) ReadFile(name string) (data []byte, err error) {
@@ -31,14 +30,10 @@ func (d *Dir) ReadFile(name string) (data []byte, err error) {
 		return bytes.Clone(data), nil
 	}
 	// Opening a pipe would block for ever.
-	if info, err := os.Stat(d.Join(name)); err == nil && !info.Mode().IsRegular() {
+	if e, err := d.fs.Stat(d.Join(name)); err == nil && !e.Type.IsRegular() {
 		return nil, &fs.PathError{Op: "read", Path: d.Join(name), Err: ErrNotFile}
 	}
-	err = whenFree(func() error {
-		data, err = os.ReadFile(d.Join(name))
-		return err
-	})
-	return data, err
+	return disk.ReadFile(d.fs, d.Join(name))
 }
 
 // WriteFile replaces a file, creating its folders. When it returns nil the
@@ -52,8 +47,8 @@ func (d *Dir) WriteFile(name string, data []byte) error {
 		d.memory[name] = bytes.Clone(data)
 		return nil
 	}
-	clearWay(d.path, name)
-	return writeAtomic(d.Join(name), data)
+	clearWay(d.fs, d.path, name)
+	return disk.Replace(d.fs, d.Join(name), func(string) []byte { return data })
 }
 
 // Remove deletes a file. A missing file is not an error.
@@ -67,13 +62,13 @@ func (d *Dir) Remove(name string) error {
 		return nil
 	}
 	path := d.Join(name)
-	switch err := whenFree(func() error { return os.Remove(path) }); {
+	switch err := d.fs.Remove(path); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	case err != nil:
 		return err
 	}
-	return syncDir(filepath.Dir(path))
+	return d.fs.SyncDir(filepath.Dir(path))
 }
 
 // List returns the sorted base names of the files directly in subdir. A
@@ -95,13 +90,13 @@ func (d *Dir) List(subdir string) ([]string, error) {
 		slices.Sort(names)
 		return names, nil
 	}
-	entries, err := os.ReadDir(d.Join(subdir))
+	entries, err := d.fs.ReadDir(d.Join(subdir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	for _, e := range entries {
-		if !e.IsDir() && !strings.HasPrefix(e.Name(), tempPrefix) {
-			names = append(names, e.Name())
+		if !e.Type.IsDir() && !strings.HasPrefix(e.Name, disk.TempPrefix) {
+			names = append(names, e.Name)
 		}
 	}
 	return names, nil
@@ -136,54 +131,6 @@ func (d *Dir) check(op, name string) error {
 	return nil
 }
 
-func writeAtomic(path string, data []byte) error {
-	dir := filepath.Dir(path)
-	if err := mkdirSynced(dir); err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(dir, tempPrefix)
-	if err != nil {
-		return writeError(path, err)
-	}
-	if _, err = f.Write(data); err == nil {
-		err = f.Sync()
-	}
-	if closeErr := f.Close(); err == nil {
-		err = closeErr
-	}
-	if err == nil {
-		err = replaceFile(f.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(f.Name())
-		return writeError(path, err)
-	}
-	return syncDir(dir)
-}
-
-// writeError names the file that was wanted instead of the temporary one.
-func writeError(path string, err error) error {
-	if cause := errors.Unwrap(err); cause != nil {
-		err = cause
-	}
-	return &fs.PathError{Op: "write", Path: path, Err: err}
-}
-
-// mkdirSynced is os.MkdirAll that also makes each new entry durable.
-func mkdirSynced(dir string) error {
-	parent := filepath.Dir(dir)
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || parent == dir {
-		return err
-	}
-	if err := mkdirSynced(parent); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return syncDir(parent)
-}
-
 // removeLeftovers deletes the temporary files of writes that a crash cut short.
 func removeLeftovers(dir string, depth int) {
 	entries, _ := os.ReadDir(dir)
@@ -191,7 +138,7 @@ func removeLeftovers(dir string, depth int) {
 		switch {
 		case e.IsDir() && depth > 1:
 			removeLeftovers(filepath.Join(dir, e.Name()), depth-1)
-		case strings.HasPrefix(e.Name(), tempPrefix):
+		case strings.HasPrefix(e.Name(), disk.TempPrefix):
 			_ = os.Remove(filepath.Join(dir, e.Name()))
 		}
 	}

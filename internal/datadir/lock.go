@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"example.com/muster/internal/disk"
 )
 
 // lockFile is never deleted: two agents could then lock two different files.
@@ -30,7 +32,7 @@ func (e *InUseError) Error() string {
 }
 
 func acquireLock(dir string) (*os.File, error) {
-	clearWay(dir, lockFile)
+	clearWay(disk.OS{}, dir, lockFile)
 	f, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("cannot write to the data directory: %w; give this user the directory, or set another data_dir", err)

@@ -21,20 +21,3 @@ func tryLock(f *os.File) error {
 func unlock(f *os.File) error { return unix.Flock(int(f.Fd()), unix.LOCK_UN) }
 
 func mkdirPrivate(path string) error { return os.Mkdir(path, 0o700) }
-
-func replaceFile(from, to string) error { return os.Rename(from, to) }
-
-func whenFree(op func() error) error { return op() }
-
-func syncDir(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	// Some shared-folder file systems cannot sync a directory.
-	if err := f.Sync(); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	return nil
-}

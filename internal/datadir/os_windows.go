@@ -3,7 +3,6 @@ package datadir
 import (
 	"errors"
 	"os"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
@@ -46,34 +45,3 @@ func mkdirPrivate(path string) error {
 	}
 	return nil
 }
-
-// replaceFile flushes the file under its new name, which also commits the
-// rename to the NTFS journal. os.Rename, unlike MoveFileEx, takes long paths.
-func replaceFile(from, to string) error {
-	if err := whenFree(func() error { return os.Rename(from, to) }); err != nil {
-		return err
-	}
-	return whenFree(func() error {
-		f, err := os.OpenFile(to, os.O_WRONLY, 0)
-		if err != nil {
-			return err
-		}
-		return errors.Join(f.Sync(), f.Close())
-	})
-}
-
-// whenFree retries op for about a second while another handle is in its way:
-// virus scanners and indexers open new files for a moment.
-func whenFree(op func() error) error {
-	for wait := time.Millisecond; ; wait *= 2 {
-		err := op()
-		busy := errors.Is(err, windows.ERROR_SHARING_VIOLATION) || errors.Is(err, windows.ERROR_ACCESS_DENIED)
-		if !busy || wait > 600*time.Millisecond {
-			return err
-		}
-		time.Sleep(wait)
-	}
-}
-
-// syncDir does nothing: Windows cannot flush a directory opened for reading.
-func syncDir(string) error { return nil }

@@ -10,8 +10,12 @@ import (
 	"strings"
 )
 
-// Version is the format of the data directories that this build reads and writes.
-const Version = 1
+// Version is the newest format that this build reads. A directory starts at the first, which release 0.1.0 can open.
+// Format 2 is the same files, and says that raft's data may hold what capability 2 brought.
+const (
+	firstVersion = 1
+	Version      = 2
+)
 
 // RaftDir is the folder that holds everything that a server must not lose.
 const RaftDir = "raft"
@@ -27,10 +31,10 @@ func (d *Dir) checkVersion() (versioned bool, err error) {
 	text, readErr := d.readWord(versionFile)
 	version, parseErr := strconv.Atoi(text)
 	switch {
-	case parseErr == nil && version == Version:
+	case parseErr == nil && version >= firstVersion && version <= Version:
 		return true, nil
 	case parseErr == nil && version > Version:
-		return false, fmt.Errorf("%s says that the data directory has format %d, and this release reads format %d: run the newer release that wrote it, or set data_dir to an empty directory",
+		return false, fmt.Errorf("%s says that the data directory has format %d, and this release reads formats up to %d: run the newer release that wrote it, or set data_dir to an empty directory",
 			d.Join(versionFile), version, Version)
 	case !hasRaftData(d.path):
 		return false, nil
@@ -45,8 +49,17 @@ func (d *Dir) checkVersion() (versioned bool, err error) {
 		d.Join(versionFile), problem, Version, d.Join(RaftDir))
 }
 
-func (d *Dir) writeVersion() error {
-	if err := d.WriteFile(versionFile, fmt.Appendln(nil, Version)); err != nil {
+// RaiseVersion makes releases that do not know a format refuse the directory.
+func (d *Dir) RaiseVersion(version int) error {
+	text, _ := d.readWord(versionFile)
+	if now, err := strconv.Atoi(text); err == nil && now >= version {
+		return nil
+	}
+	return d.writeVersion(version)
+}
+
+func (d *Dir) writeVersion(version int) error {
+	if err := d.WriteFile(versionFile, fmt.Appendln(nil, version)); err != nil {
 		return fmt.Errorf("cannot set up the data directory: %w", err)
 	}
 	return nil

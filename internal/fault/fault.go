@@ -1,7 +1,10 @@
 // Package fault names the things that keep a cluster from forming or working.
 package fault
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // Code is a stable name for a cause. Operators' scripts and alerts match on it.
 type Code string
@@ -24,6 +27,39 @@ const (
 	QuorumShort          Code = "quorum_short"
 	QuorumLost           Code = "quorum_lost"
 )
+
+// What can be wrong with the servers of a cluster that has formed.
+const (
+	DiskFull        Code = "disk_full"
+	DiskNearlyFull  Code = "disk_nearly_full"
+	DiskStalled     Code = "disk_stalled"
+	DiskFailing     Code = "disk_failing"
+	DataDamaged     Code = "data_damaged"
+	DataUnconfirmed Code = "data_unconfirmed"
+	ReplicasDiffer  Code = "replicas_differ"
+	WritesStalled   Code = "writes_stalled"
+	ReleaseTooOld   Code = "release_too_old"
+)
+
+// The warnings: nothing is wrong yet, or any more.
+const (
+	NoFailureTolerance Code = "no_failure_tolerance"
+	UpgradeUnfinished  Code = "upgrade_unfinished"
+	Mended             Code = "mended"
+)
+
+// Troubles lists the codes that the servers report, warnings included.
+func Troubles() []Code {
+	return []Code{
+		DiskFull, DiskNearlyFull, DiskStalled, DiskFailing, DataDamaged, DataUnconfirmed, ReplicasDiffer, WritesStalled, ReleaseTooOld,
+		NoFailureTolerance, UpgradeUnfinished, Mended,
+	}
+}
+
+// IsWarning reports whether the code is one of the warnings.
+func (c Code) IsWarning() bool {
+	return c == NoFailureTolerance || c == UpgradeUnfinished || c == Mended
+}
 
 // Fault is a cause with its facts and its remedy.
 type Fault struct {
@@ -50,4 +86,14 @@ func (f *Fault) Error() string {
 		return f.Detail
 	}
 	return f.Detail + "; " + f.Hint
+}
+
+// Distinct joins what several servers say. Each says the same of an unfinished upgrade, in its own words.
+func Distinct(lists ...[]Fault) (all []Fault) {
+	for _, f := range slices.Concat(lists...) {
+		if !slices.ContainsFunc(all, func(o Fault) bool { return o.Code == f.Code && (o.Detail == f.Detail || f.Code == UpgradeUnfinished) }) {
+			all = append(all, f)
+		}
+	}
+	return all
 }

@@ -26,6 +26,14 @@ func (p *Pool) SetCluster(cluster string) {
 	p.bind(cluster)
 }
 
+// SetServer is SetCluster for a server whose raft ID may have changed, as it does when the server mends itself.
+func (p *Pool) SetServer(raftID, cluster string) {
+	p.mu.Lock()
+	p.self.RaftID = raftID
+	p.mu.Unlock()
+	p.SetCluster(cluster)
+}
+
 // bind moves the fence. The caller holds p.mu.
 func (p *Pool) bind(cluster string) {
 	if !p.opts.WAN {
@@ -163,17 +171,17 @@ func (p admission) NotifyMerge(members []*serf.Member) error {
 	return nil
 }
 
-// publishTags keeps serf's tags in step with the cluster. SetTags waits for its broadcast, so it has its own goroutine.
+// publishTags keeps serf's tags in step with the cluster and the raft ID. SetTags waits for its broadcast, so it has its own goroutine.
 func (p *Pool) publishTags(ctx context.Context) {
-	published := p.opts.Self.Cluster
+	published := p.opts.Self
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-p.retag:
 		}
-		if self := p.Self(); self.Cluster != published {
-			published = self.Cluster
+		if self := p.Self(); self != published {
+			published = self
 			// A timeout only means that no peer has been told yet; the tags are set and will spread.
 			_ = p.serf.SetTags(self.tags())
 		}

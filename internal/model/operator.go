@@ -1,6 +1,10 @@
 package model
 
-import "time"
+import (
+	"time"
+
+	"example.com/muster/internal/capability"
+)
 
 // RaftServer is one member of the raft configuration.
 type RaftServer struct {
@@ -12,12 +16,17 @@ type RaftServer struct {
 	ProtocolVersion string
 	Voter           bool
 	LastIndex       uint64
+	// Release and Capability are what the server last announced. They are empty for one that gossip does not know.
+	Release    string           `since:"2" codec:",omitempty"`
+	Capability capability.Level `since:"2" codec:",omitempty"`
 }
 
 // RaftConfiguration lists the servers in raft.
 type RaftConfiguration struct {
 	Servers []RaftServer
 	Index   uint64
+	// Capability is the level that the cluster may use. It rises once every server has a higher one.
+	Capability capability.Level `since:"2" codec:",omitempty"`
 }
 
 // AutopilotConfig governs the promotion and removal of servers.
@@ -51,7 +60,11 @@ type ClusterHealth struct {
 	Healthy          bool
 	FailureTolerance int
 	Servers          []ServerHealth
+	Problems         []Problem `since:"2" codec:",omitempty" json:",omitempty"`
 }
+
+// Problem is a reason why the cluster is not healthy.
+type Problem struct{ Reason, Detail, Hint string }
 
 // Keyring is the state of one pool's gossip keys.
 type Keyring struct {

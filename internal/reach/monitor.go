@@ -36,6 +36,8 @@ type Report struct {
 	Pong     calls.Pong
 	// Fault is set if the server gossips and yet does not answer.
 	Fault *fault.Fault
+	// Behind says that the server still lacks an entry that this agent knew to be committed at the ping before.
+	Behind bool
 }
 
 // Monitor pings every live server, each in its own loop, so that a silent one delays no other.
@@ -101,6 +103,7 @@ func (m *Monitor) watch(ctx context.Context, s gossip.Member) {
 	t := TargetOf(s)
 	defer m.set(t, nil)
 	failures, pause := 0, firstPause
+	var due uint64
 	for {
 		hurry := m.hurry.C()
 		r := m.check(ctx, s)
@@ -114,7 +117,9 @@ func (m *Monitor) watch(ctx context.Context, s gossip.Member) {
 		if failures < 2 {
 			r.Fault = nil
 		}
+		r.Behind = r.Answered && r.Pong.LastIndex < due
 		m.set(t, &r)
+		due = m.committed()
 		healthy := healthyPause
 		// Servers are few however large the pool is, and judge the quorum by these reports.
 		if !m.lan.Self().Server {
@@ -175,7 +180,8 @@ func (m *Monitor) set(t transport.Target, r *Report) {
 	} else {
 		m.reports[t] = *r
 	}
-	if r == nil || old.Answered != r.Answered || old.Pong.Leader != r.Pong.Leader || (old.Fault == nil) != (r.Fault == nil) || !slices.Equal(old.Pong.Faults, r.Pong.Faults) {
+	if r == nil || old.Answered != r.Answered || old.Pong.Leader != r.Pong.Leader || (old.Fault == nil) != (r.Fault == nil) || !slices.Equal(old.Pong.Faults, r.Pong.Faults) ||
+		old.Behind != r.Behind || old.Pong.Unfit != r.Pong.Unfit || !slices.Equal(old.Pong.Troubles, r.Pong.Troubles) {
 		m.changed.Fire()
 	}
 }
@@ -196,6 +202,22 @@ func (m *Monitor) Faults() []fault.Fault {
 		}
 	}
 	return faults
+}
+
+// committed returns the newest entry that any server has said is committed.
+func (m *Monitor) committed() (index uint64) {
+	for _, r := range m.Reports() {
+		index = max(index, r.Pong.CommittedIndex)
+	}
+	return index
+}
+
+// Troubles lists what the other servers say is wrong with them, and with the cluster.
+func (m *Monitor) Troubles() (troubles []fault.Fault) {
+	for _, r := range m.Reports() {
+		troubles = fault.Distinct(troubles, r.Pong.Troubles)
+	}
+	return troubles
 }
 
 // Changed is closed when a report next changes.

@@ -12,6 +12,7 @@ import (
 
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/calls"
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/snapshot"
@@ -101,12 +102,15 @@ func (s snapshots) send(_ context.Context, _ *dispatch.Context, q calls.Snapshot
 	})
 }
 
-func (s snapshots) restore(ctx context.Context, _ *dispatch.Context, q calls.SnapshotSent) (rpc.None, error) {
+func (s snapshots) restore(ctx context.Context, c *dispatch.Context, q calls.SnapshotSent) (rpc.None, error) {
 	defer s.transfers.drop(q.Transfer)
 	return rpc.None{}, s.transfers.use(q.Transfer, func(t *transfer) error {
-		index, err := rehearseRestore(io.NewSectionReader(t.file, 0, t.size), q.Sum)
+		index, level, err := rehearseRestore(io.NewSectionReader(t.file, 0, t.size), q.Sum)
 		if err != nil {
 			return rpc.Errorf(rpc.Invalid, "%v; nothing was restored", err)
+		}
+		if err := state.Require(ctx, c.Log, level); err != nil {
+			return fmt.Errorf("the snapshot is of a cluster that had been upgraded, so %w; nothing was restored", err)
 		}
 		// An operator who gave up during the rehearsal expects no restore.
 		if ctx.Err() != nil {
@@ -121,19 +125,19 @@ func (s snapshots) restore(ctx context.Context, _ *dispatch.Context, q calls.Sna
 }
 
 // rehearseRestore loads the state into a scratch store, because raft panics if the real one refuses it.
-func rehearseRestore(r io.Reader, want [sha256.Size]byte) (index uint64, err error) {
+func rehearseRestore(r io.Reader, want [sha256.Size]byte) (index uint64, level capability.Level, err error) {
 	scratch, sum := state.New(), sha256.New()
 	if err := scratch.Restore(io.NopCloser(io.TeeReader(r, sum))); err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	if _, err := io.Copy(sum, r); err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	if [sha256.Size]byte(sum.Sum(nil)) != want {
-		return 0, errors.New("the snapshot changed on its way to the leader")
+		return 0, 0, errors.New("the snapshot changed on its way to the leader")
 	}
 	if index = scratch.View().Index(); index > maxRestoreIndex {
-		return 0, fmt.Errorf("the snapshot is damaged: it claims index %d", index)
+		return 0, 0, fmt.Errorf("the snapshot is damaged: it claims index %d", index)
 	}
-	return index, nil
+	return index, state.Level(scratch.View()), nil
 }

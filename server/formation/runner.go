@@ -11,8 +11,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"example.com/muster/internal/notify"
 	"github.com/hashicorp/go-uuid"
+
+	"example.com/muster/internal/notify"
 )
 
 const (
@@ -71,7 +72,7 @@ type Runner struct {
 	formed  chan struct{} // closed when Commit has returned nil
 	stopped chan struct{}
 
-	mu      sync.Mutex // held across saves, so nothing unsaved is ever seen
+	mu      notify.Mutex // held across saves, so nothing unsaved is ever seen
 	machine *Machine
 	unsaved *State
 	outbox  []Request

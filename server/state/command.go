@@ -19,6 +19,8 @@ type Log interface {
 type Outcome struct {
 	value any
 	err   error
+	// Checksum is the state's, after the entry.
+	Checksum uint64
 }
 
 // Command is a change to the state. In the raft log it is its code followed by its encoded argument,

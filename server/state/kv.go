@@ -5,18 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/server/internal/db"
 )
-
-// lockDelay keeps a key from being locked, so that its last holder has time to notice the loss.
-type lockDelay struct {
-	Key   string
-	Until time.Time
-}
 
 var (
 	kvTable = db.NewTable("kv", func(e *model.KVEntry) string { return e.Key }, kvBySession)
@@ -27,8 +20,6 @@ var (
 		}
 		return []string{db.Key(e.Session)}
 	})
-
-	lockDelayTable = db.NewTable("lock_delays", func(d *lockDelay) string { return d.Key })
 )
 
 // KVApply runs one writing verb, and reports whether its condition held.
@@ -124,11 +115,6 @@ func lockKey(tx *db.Tx, op model.KVOp) (bool, error) {
 		storeKey(tx, old, op, session.ID, old.LockIndex+1)
 	}
 	return true, nil
-}
-
-func lockDelayed(tx *db.Tx, key string) bool {
-	d := lockDelayTable.Get(tx, key)
-	return d != nil && tx.Time().Before(d.Until)
 }
 
 func unlockKey(tx *db.Tx, op model.KVOp) (bool, error) {

@@ -8,6 +8,6 @@ func kvDomain() domain {
 		tables: []db.AnyTable{
 			kvTable, kvTombstones, kvMarks, lockDelayTable, sessionTable, sessionTombstones, leaseTable,
 		},
-		commands: []anyCommand{KVApply, TombstonesReap, SessionCreate, SessionsEnd, TxnApply},
+		commands: []anyCommand{KVApply, TombstonesReap, SessionCreate, SessionsEnd, TxnApply, LockDelaysEnd},
 	}
 }

@@ -156,7 +156,7 @@ func endSession(tx *db.Tx, id string) {
 			storeKey(tx, e, model.KVOp{Key: e.Key, Value: e.Value, Flags: e.Flags}, "", e.LockIndex)
 		}
 		if s.LockDelay > 0 {
-			lockDelayTable.Put(tx, &lockDelay{e.Key, tx.Time().Add(min(s.LockDelay, model.MaxLockDelay))})
+			startLockDelay(tx, e.Key, min(s.LockDelay, model.MaxLockDelay))
 		}
 	}
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"example.com/muster/internal/capability"
+	"example.com/muster/internal/codec"
 	"example.com/muster/server/internal/db"
 )
 
@@ -22,6 +24,9 @@ type domain struct {
 }
 
 func domains() []domain { return []domain{kvDomain(), catalogDomain(), aclDomain(), operatorDomain()} }
+
+// ErrLaterRelease is wrapped by the error for data that this release is too old to read.
+var ErrLaterRelease = db.ErrLaterRelease
 
 // Store is the state machine that raft drives.
 type Store struct {
@@ -89,6 +94,7 @@ func (s *Store) ApplyBatch(entries []*raft.Log) []any {
 			out = command.execute(tx, entry.Data[1:])
 			return out.err
 		})
+		out.Checksum = tx.Checksum()
 		outcomes[i] = out
 	}
 	tx.Commit()
@@ -101,7 +107,40 @@ func (s *Store) Snapshot() (raft.FSMSnapshot, error) { return snapshot{s.View()}
 // Restore replaces the state with a snapshot. A damaged one changes nothing.
 func (s *Store) Restore(r io.ReadCloser) error {
 	defer r.Close()
-	return s.db.Restore(r)
+	_, _, err := s.Stage(r)
+	if err == nil {
+		s.Reveal()
+	}
+	return err
+}
+
+// Stage loads a snapshot and returns its index and checksum. Readers see the old state until Reveal or the next entry.
+// Like Reveal and Clear, it must not run beside another writer.
+func (s *Store) Stage(r io.Reader) (index, checksum uint64, err error) {
+	return s.db.Stage(r, func(staged db.Reader) error {
+		if level := Level(staged); level > capability.Current {
+			return fmt.Errorf("the snapshot %w (capability %d); use that release, or a later one", ErrLaterRelease, level)
+		}
+		return nil
+	})
+}
+
+// Reveal shows readers the staged snapshot, if there is one.
+func (s *Store) Reveal() { s.db.Reveal() }
+
+// Clear empties the state.
+func (s *Store) Clear() { s.db.Clear() }
+
+// Knows reports whether this release can apply an entry.
+func (s *Store) Knows(entry *raft.Log) bool {
+	if entry.Type != raft.LogCommand || len(entry.Data) == 0 {
+		return true
+	}
+	var level capability.Level
+	if entry.Data[0] == levelRaise.code && codec.Decode(entry.Data[1:], &level) == nil {
+		return level <= capability.Current
+	}
+	return s.commands[entry.Data[0]] != nil
 }
 
 type snapshot struct{ view *db.View }

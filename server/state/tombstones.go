@@ -1,8 +1,6 @@
 package state
 
 import (
-	"slices"
-
 	"example.com/muster/internal/capability"
 	"example.com/muster/server/internal/db"
 )
@@ -77,11 +75,7 @@ func HasTombstones(r db.Reader) bool {
 
 func applyReap(tx *db.Tx, q Reap) (*Reap, error) {
 	if q.Table == 0 && q.From == "" {
-		for _, d := range slices.Collect(lockDelayTable.All(tx)) {
-			if !tx.Time().Before(d.Until) {
-				lockDelayTable.Delete(tx, d.Key)
-			}
-		}
+		reapLockDelays(tx)
 	}
 	tables := []*db.Table[keyedIndex]{kvTombstones, sessionTombstones}
 	for budget := max(q.Limit, 1); q.Table < len(tables); q.Table, q.From = q.Table+1, "" {

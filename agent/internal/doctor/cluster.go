@@ -57,15 +57,38 @@ func (a Agent) cluster(lan survey) []checklist.Check {
 		return []checklist.Check{a.prospect(lan.peers)}
 	}
 	status := a.Running.Status()
-	quorum := presentQuorum(status)
+	quorum, servers := presentQuorum(status), a.serverChecks()
 	// Whatever `agent info` complains of, the doctor must not pass.
 	join := ok("join", "state = %s", status.State)
-	if d := retryjoin.Diagnose(status); d.Reason != "" && string(d.Reason) != quorum.Reason {
+	if d := retryjoin.Diagnose(status); slices.ContainsFunc(servers, func(c checklist.Check) bool { return d.Reason != "" && c.Reason == string(d.Reason) }) {
+		return append([]checklist.Check{quorum}, servers...)
+	} else if d.Reason != "" && string(d.Reason) != quorum.Reason {
 		join = failed("join", faultOf(d))
 	} else if status.State != retryjoin.StateJoined {
-		return []checklist.Check{quorum}
+		return append([]checklist.Check{quorum}, servers...)
 	}
-	return []checklist.Check{join, quorum}
+	return append([]checklist.Check{join, quorum}, servers...)
+}
+
+// serverChecks gives the servers' releases, and all that they say is wrong.
+func (a Agent) serverChecks() (checks []checklist.Check) {
+	var releases []string
+	for _, m := range a.LAN.Servers {
+		if m.Status != gossip.Left {
+			releases = append(releases, m.Name+" "+m.Build)
+		}
+	}
+	if len(releases) > 0 {
+		checks = append(checks, ok("releases", "%s", strings.Join(releases, ", ")))
+	}
+	for _, f := range a.Running.Troubles() {
+		check := failed("servers", &f)
+		if f.Code.IsWarning() {
+			check.Status = checklist.Warning
+		}
+		checks = append(checks, check)
+	}
+	return checks
 }
 
 func faultOf(f retryjoin.Finding) *fault.Fault {

@@ -42,7 +42,9 @@ type Pool struct {
 
 // Running is what only a running agent has.
 type Running struct {
-	Status func() retryjoin.Status
+	// Troubles are the servers' problems and warnings.
+	Troubles func() []fault.Fault
+	Status   func() retryjoin.Status
 	// Witnesses are live members that may be asked to call the agent back.
 	Witnesses []gossip.Member
 	CallBack  func(context.Context, gossip.Member) *gossip.CallBack

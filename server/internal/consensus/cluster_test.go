@@ -13,6 +13,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"example.com/muster/internal/datadir"
+	"example.com/muster/internal/disk"
+	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/server/internal/raftstore"
 	"example.com/muster/server/state"
@@ -44,8 +46,11 @@ func (p peers) DialRaft(_ context.Context, id string) (net.Conn, error) {
 }
 
 func (peers) Refuses(context.Context, string) bool { return false }
-func (peers) Caller(string) rpc.Caller             { return nil }
-func (peers) Changed() <-chan struct{}             { return nil }
+func (peers) Caller(string) rpc.Caller {
+	return rpc.CallerFunc(func(context.Context, *rpc.Request) (*rpc.Response, error) { return nil, errors.New("no route") })
+}
+
+func (peers) Changed() <-chan struct{} { return nil }
 
 func (w *world) isolate(n *Node, cut bool) {
 	w.mu.Lock()
@@ -60,12 +65,13 @@ func newWorld(t *testing.T) (w *world, leader *Node, followers []*Node) {
 	w = &world{nodes: map[string]*Node{}, conns: map[string][]net.Conn{}, cut: map[string]bool{}}
 	var voters []raft.Server
 	for range 3 {
-		store, err := raftstore.Open(datadir.Memory(), hclog.NewNullLogger())
+		store, err := raftstore.Open(datadir.Memory(), raftstore.Limits{}, hclog.NewNullLogger())
 		if err != nil {
 			t.Fatal(err)
 		}
 		w.nodes[string(store.ID)] = New(Options{
 			Store: store, FSM: state.New(), Peers: peers{w, string(store.ID)}, Logger: hclog.NewNullLogger(),
+			Disk: disk.NewWatch(nil), Changed: new(notify.Signal), Audit: func(string) bool { return true }, Mends: func(string) bool { return true },
 			Tuning: Tuning{Multiplier: 1, SnapshotThreshold: 1000, SnapshotInterval: time.Hour, TrailingLogs: 1000},
 			Lead:   func(ctx context.Context) { <-ctx.Done() },
 		})
@@ -150,7 +156,7 @@ func TestAFollowerCatchesUpAtOnceAfterALongAbsence(t *testing.T) {
 		time.Sleep(time.Minute)
 		w.isolate(followers[0], false)
 		time.Sleep(3 * redialPause)
-		if got, want := followers[0].Position(), leader.Position(); got != want {
+		if got, want := followers[0].opts.Store.End(), leader.opts.Store.End(); got != want {
 			t.Errorf("it is at %v, and the leader at %v", got, want)
 		}
 	})
@@ -162,12 +168,18 @@ func TestARestartedServerOutlastsTheLeaseThatItMayHaveBacked(t *testing.T) {
 		_ = followers[0].Close()
 		began, restarted := time.Now(), New(followers[0].opts)
 		defer restarted.Close()
-		_, far := net.Pipe()
+		if err := restarted.Start(nil); err != nil {
+			t.Fatal(err)
+		}
+		near, far := net.Pipe()
 		go restarted.Accept(far, leader.id)
 		var wg sync.WaitGroup
 		for name, connect := range map[string]func() (net.Conn, error){
-			"accepts": restarted.streams.Accept,
-			"dials":   func() (net.Conn, error) { return restarted.streams.Dial(raft.ServerAddress(leader.id), 0) },
+			"reads": func() (net.Conn, error) {
+				_, err := near.Write([]byte{0})
+				return near, err
+			},
+			"dials": func() (net.Conn, error) { return restarted.streams.Dial(raft.ServerAddress(leader.id), 0) },
 		} {
 			wg.Go(func() {
 				if _, err := connect(); err != nil || time.Since(began) < leaseWait {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -37,24 +36,13 @@ type Opinion struct {
 // Position is the end of a server's log.
 type Position struct{ LastTerm, LastIndex uint64 }
 
-// Position returns the end of this server's log.
-func (n *Node) Position() Position {
-	r := n.Raft()
-	if r == nil {
-		return Position{}
-	}
-	stats := r.Stats()
-	term, _ := strconv.ParseUint(stats["last_log_term"], 10, 64)
-	snapshotTerm, _ := strconv.ParseUint(stats["last_snapshot_term"], 10, 64)
-	return Position{LastTerm: max(term, snapshotTerm), LastIndex: r.LastIndex()}
-}
-
 // Consider answers Poll. It first lets the leader's read lease run out.
 func (n *Node) Consider(ctx context.Context, s Suspicion) Opinion {
-	r := n.Raft()
-	gone := r != nil && s.Leader != n.id && r.CurrentTerm() == s.Term && n.opts.Peers.Refuses(ctx, s.Leader) &&
-		notify.Sleep(ctx, leaseWait-time.Since(r.LastContact()), nil) && time.Since(r.LastContact()) >= leaseWait
-	return Opinion{Voter: n.id, Gone: gone, Position: n.Position()}
+	r, wait := n.Raft(), n.span(leaseWait)
+	gone := r != nil && n.running.Err() == nil && !time.Now().Before(n.quietUntil) && s.Leader != n.id && r.CurrentTerm() == s.Term && n.opts.Peers.Refuses(ctx, s.Leader) &&
+		notify.Sleep(ctx, wait-time.Since(r.LastContact()), nil) && time.Since(r.LastContact()) >= wait
+	end := n.opts.Store.End()
+	return Opinion{Voter: n.id, Gone: gone, Position: Position{end.Term, end.Index}}
 }
 
 func (n *Node) watchLeader() {
@@ -111,9 +99,7 @@ func (n *Node) tryToSucceed(s Suspicion) bool {
 		return false
 	}
 	n.opts.Logger.Info("a majority finds the leader's process gone; standing for election now", "leader", s.Leader)
-	self := raft.ServerID(n.id)
-	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(self), Addr: []byte(self)}
-	return n.link.TimeoutNow(self, raft.ServerAddress(self), &raft.TimeoutNowRequest{RPCHeader: header}, &raft.TimeoutNowResponse{}) == nil
+	return n.link.nominate(n.id, s.Term) == nil
 }
 
 // successor names the voter that all the others in a majority would vote for, or "" without a majority.

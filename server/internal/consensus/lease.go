@@ -33,10 +33,12 @@ type lease struct {
 	// held is the latest time known to have had a majority's backing.
 	held ack
 	// waived is the last term in which a successor was told that it need not wait for the lease.
-	waived atomic.Uint64
+	waived  atomic.Uint64
+	changed notify.Signal
 }
 
 func (l *lease) record(from raft.ServerID, a ack) {
+	defer l.changed.Fire()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if a.sent.After(l.acks[from].sent) {
@@ -52,11 +54,11 @@ func (l *lease) answered(from raft.ServerID, term uint64, since time.Time) bool 
 }
 
 // oldest returns how old a majority's backing may be, for a read that begins now.
-func (l *lease) oldest(term uint64, strict bool, now time.Time) time.Time {
+func (l *lease) oldest(term uint64, strict bool, now time.Time, length time.Duration) time.Time {
 	if strict || l.waived.Load() == term {
 		return now
 	}
-	return now.Add(-leaseTime)
+	return now.Add(-length)
 }
 
 // covers reports whether a majority has backed this leader, in this term, at or after since.
@@ -87,20 +89,44 @@ func (l *lease) covers(term uint64, since time.Time, self string, voters func() 
 // Confirm checks that no other leader can have acknowledged a write before this call began.
 // Unless strict, it trusts that clocks run at about the same rate, and usually sends nothing.
 func (n *Node) Confirm(ctx context.Context, strict bool) error {
-	for began := time.Now(); ; {
-		term := n.term.Load()
-		if term == 0 || !n.Leading() || n.ctx.Err() != nil {
+	term := n.term.Load()
+	if !n.Leading() {
+		return rpc.ErrNoLeader
+	}
+	since := n.lease.oldest(term, strict, time.Now(), n.span(leaseTime))
+	if !n.opts.Trial.Has(GuardLease) || n.lease.covers(term, since, n.id, n.Voters) {
+		return nil
+	}
+	n.verify.Ring()
+	limit := time.NewTimer(2 * n.timeout())
+	defer limit.Stop()
+	for {
+		acked, changed := n.lease.changed.C(), n.opts.Changed.C()
+		switch {
+		case !n.leads(term):
 			return rpc.ErrNoLeader
-		}
-		if n.lease.covers(term, n.lease.oldest(term, strict, began), n.id, n.Voters) {
+		case n.lease.covers(term, since, n.id, n.Voters):
 			return nil
 		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		// This sends heartbeats at once; the link records their answers.
-		if n.Raft().VerifyLeader().Error() != nil {
+		select {
+		case <-acked:
+		case <-changed:
+		case <-limit.C:
 			return rpc.ErrNoLeader
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// sendVerifies makes raft send heartbeats at once, for all the reads that wait. The link records the answers.
+func (n *Node) sendVerifies() {
+	for {
+		select {
+		case <-n.verify:
+			_ = n.futures.await(n.Raft().VerifyLeader())
+		case <-n.running.Done():
+			return
 		}
 	}
 }

@@ -57,7 +57,7 @@ func TestAHandOverEndsTheLeaseForItsTermOnly(t *testing.T) {
 		strict bool
 		want   time.Duration
 	}{{3, false, 0}, {4, false, leaseTime}, {4, true, 0}} {
-		if got := now.Sub(l.oldest(c.term, c.strict, now)); got != c.want {
+		if got := now.Sub(l.oldest(c.term, c.strict, now, leaseTime)); got != c.want {
 			t.Errorf("%+v: backing may be %v old", c, got)
 		}
 	}

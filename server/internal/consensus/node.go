@@ -1,5 +1,8 @@
 // Package consensus runs raft for one server: its transport, leadership, read leases and quick failover.
 // Peers are known by raft ID alone, so their addresses may change at any time.
+//
+// Raft assumes a disk that never lies, stalls or fails. The guards for one that does stand at its seams: the
+// transport (link.go, inbound.go), the stores (seams.go) and the state machine (fsm.go).
 package consensus
 
 import (
@@ -12,7 +15,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+	"golang.org/x/sync/semaphore"
 
+	"example.com/muster/internal/disk"
 	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/server/internal/raftstore"
@@ -43,53 +48,91 @@ type Tuning struct {
 // Options configure a Node.
 type Options struct {
 	Store *raftstore.Store
+	// Disk watches the Store's files.
+	Disk  *disk.Watch
 	FSM   *state.Store
 	Peers Peers
 	Tuning
 	// Lead runs for each term that this server leads, and must not return before ctx ends.
-	Lead   func(ctx context.Context)
-	Logger hclog.Logger
+	Lead func(ctx context.Context)
+	// Mends reports whether a server knows to replace its data when told that it has gone back.
+	Mends func(id string) bool
+	// Audit reports whether this server's state may be copied to the given one.
+	Audit func(to string) bool
+	// Changed is fired at each change of leader, or of Leading.
+	Changed *notify.Signal
+	Trial   Trial
+	Logger  hclog.Logger
 }
 
 // Node is one server's raft. It exists before the server has a cluster, and does nothing until Start.
+// Once it has halted it is of no more use, and a new one must be made from what is on disk.
 type Node struct {
 	opts    Options
 	id      string
 	streams *streams
 	link    *link
+	fsm     *fsm
 	raft    atomic.Pointer[raft.Raft]
-	changed notify.Signal
 
-	// term is the term that this server leads and is ready to serve, or 0.
-	term  atomic.Uint64
-	lease lease
+	// term is the term that this server leads and is ready to serve, or 0. won is the last that it was
+	// elected for, and abdicated the last that it gave up without raft's knowing.
+	term, won, abdicated atomic.Uint64
+	resign               notify.Bell
+	lease                lease
+	verify               notify.Bell
 	// quietUntil is when a restarted server may first speak to its peers.
 	quietUntil time.Time
-	// handover is held for writing while leadership is being given away, and for reading by each append.
-	handover   sync.RWMutex
 	leaderLost notify.Bell
 
-	ctx  context.Context
-	stop context.CancelFunc
-	wg   sync.WaitGroup
+	// room bounds the bytes of the writes in progress. A hand-over takes all of it.
+	room    *semaphore.Weighted
+	futures futures
+	// stuck counts the ticks for which the leader has had work and finished none.
+	stuck atomic.Int64
+	// restoring is held from when raft has read a user's snapshot until it may be shut down without a panic.
+	restoring notify.Mutex
+	inRestore atomic.Bool
+
+	floor     floor
+	committed atomic.Pointer[raftstore.Position]
+	rot       atomic.Pointer[error]
+	made      time.Time
+
+	// running ends with the cause of a halt. ctx outlasts it, until Close.
+	running context.Context
+	halt    context.CancelCauseFunc
+	ctx     context.Context
+	stop    context.CancelFunc
+	wg      sync.WaitGroup
 }
 
 // New returns a Node that has not started.
 func New(opts Options) *Node {
-	n := &Node{opts: opts, id: string(opts.Store.ID), leaderLost: notify.NewBell()}
+	n := &Node{
+		opts: opts, id: string(opts.Store.ID), leaderLost: notify.NewBell(), resign: notify.NewBell(), verify: notify.NewBell(),
+		room: semaphore.NewWeighted(writeRoom), made: time.Now(),
+	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
-	n.opts.Logger = Quiet(n.ctx, opts.Logger)
-	n.streams = newStreams(n)
+	n.running, n.halt = context.WithCancelCause(n.ctx)
+	n.opts.Logger = Quiet(n.running, opts.Logger)
+	n.streams, n.fsm = newStreams(n), &fsm{node: n}
+	n.link = newLink(n)
 	n.lease.acks = map[raft.ServerID]ack{}
+	n.futures.giveUp = make(chan struct{})
+	n.committed.Store(new(opts.Store.Committed()))
 	if opts.Store.HasTerm() {
-		n.quietUntil = time.Now().Add(leaseWait)
+		n.quietUntil = time.Now().Add(n.span(leaseWait))
+		n.floor.wary.Store(true)
 	}
 	return n
 }
 
-func (n *Node) timeout() time.Duration { return time.Duration(n.opts.Multiplier) * time.Second }
+func (n *Node) timeout() time.Duration {
+	return n.span(time.Duration(n.opts.Multiplier) * time.Second)
+}
 
-// Start runs raft from what is on disk, or with the given first voters.
+// Start runs raft from what is on disk, or with the given first voters. It must not run beside Close.
 func (n *Node) Start(voters []raft.Server) error {
 	o := n.opts
 	if err := o.Store.Bootstrap(voters); err != nil {
@@ -104,32 +147,66 @@ func (n *Node) Start(voters []raft.Server) error {
 	c.SnapshotThreshold, c.SnapshotInterval, c.TrailingLogs = o.SnapshotThreshold, o.SnapshotInterval, o.TrailingLogs
 	// A server that is removed stays up, and can be added again.
 	c.ShutdownOnRemove, c.NoLegacyTelemetry = false, true
-	n.link = newLink(n)
-	r, err := raft.NewRaft(c, o.FSM, o.Store.Log, o.Store.Stable, o.Store.Snapshots, n.link)
-	if err != nil {
-		return errors.Join(err, n.link.Close())
+
+	var r *raft.Raft
+	var err error
+	var starting sync.WaitGroup
+	// A seam may end the goroutine that it is called on.
+	starting.Go(func() {
+		r, err = raft.NewRaft(c, n.fsm, logSeam{o.Store.Log, n}, stableSeam{o.Store.Stable, n}, snapshotSeam{o.Store.Snapshots, n}, n.link)
+	})
+	if starting.Wait(); r == nil {
+		return errors.Join(err, n.Err())
 	}
-	r.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
-		if _, ok := o.Data.(raft.LeaderObservation); ok {
-			n.changed.Fire()
+	r.RegisterObserver(raft.NewObserver(nil, false, func(observed *raft.Observation) bool {
+		if _, ok := observed.Data.(raft.LeaderObservation); ok {
+			o.Changed.Fire()
 		}
 		return false
 	}))
+	n.fsm.confirm(n.Committed().Index)
 	n.raft.Store(r)
 	n.wg.Go(func() { n.followLeadership(r, leading) })
-	n.wg.Go(n.watchLeader)
-	n.changed.Fire()
+	for _, loop := range []func(){n.link.admit, n.watchLeader, n.sendVerifies, n.watch, n.compact} {
+		n.wg.Go(loop)
+	}
+	o.Changed.Fire()
 	return nil
 }
 
-// Close stops raft. It does not hand over first.
-func (n *Node) Close() error {
-	n.stop()
-	n.wg.Wait()
-	if r := n.Raft(); r != nil {
-		return r.Shutdown().Error()
+// Halt stops the node from taking part in anything, for the given cause. It does not wait.
+func (n *Node) Halt(cause error) {
+	n.halt(cause)
+	n.futures.abandon(true)
+	n.opts.Changed.Fire()
+}
+
+// Halted is closed when the node has halted, or been closed.
+func (n *Node) Halted() <-chan struct{} { return n.running.Done() }
+
+// Err returns the cause of a halt, or nil.
+func (n *Node) Err() error { return context.Cause(n.running) }
+
+// Leave closes the node's connections. A leader that had halted first names a successor; any other does not hand over.
+func (n *Node) Leave() {
+	if n.Err() != nil && n.ctx.Err() == nil {
+		n.abdicate(n.Voters())
 	}
-	return nil
+	n.stop()
+	n.Halt(nil)
+}
+
+// Close leaves, and stops raft. It waits for as long as the disk stalls.
+func (n *Node) Close() (err error) {
+	n.Leave()
+	if r := n.Raft(); r != nil {
+		n.restoring.Lock()
+		stopped := r.Shutdown()
+		n.restoring.Unlock()
+		err = stopped.Error()
+	}
+	n.wg.Wait()
+	return errors.Join(err, n.link.Close())
 }
 
 // Raft is nil before Start.
@@ -138,13 +215,13 @@ func (n *Node) Raft() *raft.Raft { return n.raft.Load() }
 // ID is this server's raft ID.
 func (n *Node) ID() string { return n.id }
 
-// Changed is closed at the next change of leader, or of Leading.
-func (n *Node) Changed() <-chan struct{} { return n.changed.C() }
-
 // Leader returns the leader's raft ID, or "".
 func (n *Node) Leader() string {
-	if r := n.Raft(); r != nil {
-		_, id := r.LeaderWithID()
+	r := n.Raft()
+	if r == nil || n.running.Err() != nil {
+		return ""
+	}
+	if _, id := r.LeaderWithID(); string(id) != n.id || n.leads(r.CurrentTerm()) {
 		return string(id)
 	}
 	return ""
@@ -167,9 +244,11 @@ func (n *Node) Servers() []raft.Server {
 }
 
 // Voters returns the raft IDs of the voters.
-func (n *Node) Voters() []string {
-	var ids []string
-	for _, s := range n.Servers() {
+func (n *Node) Voters() []string { return VotersOf(n.Servers()) }
+
+// VotersOf returns the raft IDs of the voters among servers.
+func VotersOf(servers []raft.Server) (ids []string) {
+	for _, s := range servers {
 		if s.Suffrage == raft.Voter {
 			ids = append(ids, string(s.ID))
 		}
@@ -179,48 +258,42 @@ func (n *Node) Voters() []string {
 
 // Contact returns how long ago the leader was heard from, and whether one is known.
 func (n *Node) Contact() (time.Duration, bool) {
-	r := n.Raft()
+	r, leader := n.Raft(), n.Leader()
 	switch {
-	case r == nil:
-		return 0, false
-	case r.State() == raft.Leader:
+	case leader == n.id:
 		return 0, true
+	case r != nil && !r.LastContact().IsZero():
+		return time.Since(r.LastContact()), leader != ""
 	}
-	if last := r.LastContact(); !last.IsZero() {
-		return time.Since(last), n.Leader() != ""
-	}
-	// Long enough to fail any bound on staleness that a caller would bother to set.
-	return 24 * time.Hour, false
+	return Never, false
 }
 
-// enqueueWait bounds the wait for room in raft's queue, not the commit.
-const enqueueWait = 30 * time.Second
+// Never is long enough ago to fail any bound on staleness that a caller would bother to set.
+const Never = 24 * time.Hour
 
-// Append replicates one entry. Its error says whether the entry may still be applied.
-func (n *Node) Append(ctx context.Context, entry []byte) (state.Outcome, error) {
-	n.handover.RLock()
-	defer n.handover.RUnlock()
-	r := n.Raft()
-	if r == nil || n.ctx.Err() != nil {
-		return state.Outcome{}, rpc.ErrNoLeader
+// Committed returns the newest entry that this server knows to be committed.
+func (n *Node) Committed() raftstore.Position {
+	for {
+		known, r := n.committed.Load(), n.Raft()
+		if r == nil {
+			return *known
+		}
+		index := r.CommitIndex()
+		term, held := n.opts.Store.TermAt(index)
+		if index <= known.Index || !held {
+			return *known
+		}
+		n.committed.CompareAndSwap(known, &raftstore.Position{Term: term, Index: index})
 	}
-	if err := ctx.Err(); err != nil {
-		return state.Outcome{}, err
-	}
-	future := r.Apply(entry, enqueueWait)
-	if err := future.Error(); err != nil {
-		return state.Outcome{}, Translate(err)
-	}
-	return future.Response().(state.Outcome), nil
 }
 
-// Translate gives a raft error the code that says whether a retry is safe.
-func Translate(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress), errors.Is(err, raft.ErrEnqueueTimeout):
-		return rpc.ErrNoLeader
+// Rot returns the damage that raft has met in reading what it had already applied, or nil.
+func (n *Node) Rot() error {
+	if err := n.rot.Load(); err != nil {
+		return *err
 	}
-	return rpc.Errorf(rpc.Interrupted, "%v; the write may or may not have been applied", err)
+	return nil
 }
+
+// SetRot records the outcome of a scrub.
+func (n *Node) SetRot(err error) { n.rot.Store(&err) }

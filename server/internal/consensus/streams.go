@@ -36,10 +36,17 @@ func (n *Node) Accept(conn net.Conn, from string) {
 		}
 	})
 	n.outlastLease()
-	select {
-	case n.streams.incoming <- conn:
-	case <-n.streams.closed.Done():
+	// A founder's raft is only a moment from starting. One that is held back must not collect connections.
+	ctx, cancel := context.WithTimeout(n.streams.closed, n.timeout())
+	defer cancel()
+	if await(ctx, n.opts.Changed.C, func() bool { return n.Raft() != nil }) {
+		select {
+		case n.streams.incoming <- conn:
+			return
+		case <-n.streams.closed.Done():
+		}
 	}
+	_ = conn.Close()
 }
 
 func (s *streams) Accept() (net.Conn, error) {

@@ -18,6 +18,8 @@ const degree = 16
 type item struct {
 	key string
 	row any
+	// hash is the row's share of the checksum. It is 0 in an index.
+	hash uint64
 }
 
 type tree = btree.BTreeG[item]
@@ -33,7 +35,8 @@ type treeID struct{ name string }
 type version struct {
 	trees []*tree
 	// index is the raft index of the last entry applied.
-	index uint64
+	index    uint64
+	checksum uint64
 	// changes is the link after which later writes are recorded.
 	changes *changeLink
 }
@@ -43,7 +46,10 @@ type DB struct {
 	tables []AnyTable
 	slots  map[*treeID]int
 	// draft is the writer's own copy of the trees.
-	draft []*tree
+	draft    []*tree
+	checksum uint64
+	// staged is set while the draft is a snapshot that readers have not been shown.
+	staged *version
 
 	mu        sync.Mutex
 	current   *version
@@ -110,6 +116,9 @@ func (v *View) Seq() uint64 { return v.version.changes.seq }
 // Index is the raft index of the last entry that this version includes.
 func (v *View) Index() uint64 { return v.version.index }
 
+// Checksum is equal for equal states.
+func (v *View) Checksum() uint64 { return v.version.checksum }
+
 // Untracked returns the same version, for reads that Watch should ignore because another key covers them.
 func (v *View) Untracked() *View { return &View{db: v.db, version: v.version, untracked: true} }
 
@@ -127,12 +136,15 @@ type Tx struct {
 	index   uint64
 	now     time.Time
 	changes []change
-	// undo[i] is the row that changes[i] replaced, or nil.
-	undo []any
+	// undo[i] is what changes[i] replaced. Its row is nil if there was none.
+	undo []item
 }
 
 // Begin starts a batch.
-func (d *DB) Begin() *Tx { return &Tx{db: d} }
+func (d *DB) Begin() *Tx {
+	d.Reveal()
+	return &Tx{db: d}
+}
 
 // Step runs fn as the raft entry with the given index and time. An error undoes what fn wrote.
 func (tx *Tx) Step(index uint64, now time.Time, fn func() error) error {
@@ -142,35 +154,39 @@ func (tx *Tx) Step(index uint64, now time.Time, fn func() error) error {
 
 // Try runs fn, and undoes its writes if it fails.
 func (tx *Tx) Try(fn func() error) error {
-	mark := len(tx.changes)
+	mark, checksum := len(tx.changes), tx.db.checksum
 	err := fn()
 	if err == nil {
 		return nil
 	}
 	for i := len(tx.changes) - 1; i >= mark; i-- {
 		c := tx.changes[i]
-		if old := tx.undo[i]; old != nil {
-			tx.db.draft[c.slot].ReplaceOrInsert(item{c.key, old})
+		if old := tx.undo[i]; old.row != nil {
+			tx.db.draft[c.slot].ReplaceOrInsert(old)
 		} else {
 			tx.db.draft[c.slot].Delete(item{key: c.key})
 		}
 	}
-	tx.changes, tx.undo = tx.changes[:mark], tx.undo[:mark]
+	tx.changes, tx.undo, tx.db.checksum = tx.changes[:mark], tx.undo[:mark], checksum
 	return err
 }
 
 // Index is the raft index of the entry being applied.
 func (tx *Tx) Index() uint64 { return tx.index }
 
+// Checksum is the state's, with the writes so far.
+func (tx *Tx) Checksum() uint64 { return tx.db.checksum }
+
 // Time is the leader's clock when it appended the entry, and so the same on every server.
 func (tx *Tx) Time() time.Time { return tx.now }
 
 func (tx *Tx) read(id *treeID, _ string, _ bool) *tree { return tx.db.draft[tx.db.slot(id)] }
 
-func (tx *Tx) put(id *treeID, key string, row any) (old any) {
+func (tx *Tx) put(id *treeID, key string, row any, hash uint64) (old any) {
 	slot := tx.db.slot(id)
-	prev, _ := tx.db.draft[slot].ReplaceOrInsert(item{key, row})
-	tx.changes, tx.undo = append(tx.changes, change{slot, key}), append(tx.undo, prev.row)
+	prev, _ := tx.db.draft[slot].ReplaceOrInsert(item{key, row, hash})
+	tx.db.checksum += hash - prev.hash
+	tx.changes, tx.undo = append(tx.changes, change{slot, key}), append(tx.undo, prev)
 	return prev.row
 }
 
@@ -181,7 +197,8 @@ func (tx *Tx) delete(id *treeID, key string) (old any) {
 		return nil
 	}
 	prev, _ := tx.db.draft[slot].Delete(item{key: key})
-	tx.changes, tx.undo = append(tx.changes, change{slot, key}), append(tx.undo, prev.row)
+	tx.db.checksum -= prev.hash
+	tx.changes, tx.undo = append(tx.changes, change{slot, key}), append(tx.undo, prev)
 	return prev.row
 }
 
@@ -203,6 +220,6 @@ func (tx *Tx) Commit() {
 func (d *DB) publish(trees []*tree, index uint64, link *changeLink) {
 	link.seq = d.current.changes.seq + 1
 	d.current.changes.next = link
-	d.current = &version{trees: trees, index: index, changes: link}
+	d.current = &version{trees: trees, index: index, checksum: d.checksum, changes: link}
 	d.published.Fire()
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -166,16 +167,16 @@ func TestADumpRestoresWholeOrNotAtAll(t *testing.T) {
 	rows.Get(v, "absent")
 	w := v.Watch()
 	for cut := range dump.Len() {
-		if target.Restore(bytes.NewReader(dump.Bytes()[:cut])) == nil || rows.Len(target.View()) > 0 || w.Fired() {
+		if restore(target, bytes.NewReader(dump.Bytes()[:cut])) == nil || rows.Len(target.View()) > 0 || w.Fired() {
 			t.Fatalf("a dump cut at byte %d of %d had an effect", cut, dump.Len())
 		}
 	}
 	newer := bytes.Clone(dump.Bytes())
 	newer[len(magic)] = Format + 1
-	if err := target.Restore(bytes.NewReader(newer)); err == nil || !strings.Contains(err.Error(), "later release") {
+	if err := restore(target, bytes.NewReader(newer)); err == nil || !strings.Contains(err.Error(), "later release") {
 		t.Errorf("a newer format gave %v", err)
 	}
-	if err := target.Restore(&dump); err != nil || !w.Fired() || target.View().Index() != index {
+	if err := restore(target, &dump); err != nil || !w.Fired() || target.View().Index() != index {
 		t.Fatalf("restore: %v, fired %v, index %d", err, w.Fired(), target.View().Index())
 	}
 	for range 200 {
@@ -183,4 +184,10 @@ func TestADumpRestoresWholeOrNotAtAll(t *testing.T) {
 			t.Fatalf("%+v differs after the restore", q)
 		}
 	}
+}
+
+func restore(d *DB, dump io.Reader) error {
+	_, _, err := d.Stage(dump, func(Reader) error { return nil })
+	d.Reveal()
+	return err
 }

@@ -19,6 +19,9 @@ const (
 	maxRecord = 256 << 20
 )
 
+// ErrLaterRelease is wrapped by the error for data that this release is too old to read.
+var ErrLaterRelease = errors.New("was written by a later release")
+
 // TableInfo summarises one table of a dump.
 type TableInfo struct {
 	Name  string
@@ -59,25 +62,44 @@ func (v *View) Dump(w io.Writer) error {
 	return out.Flush()
 }
 
-// Restore replaces all tables with a dump and fires every watch. A bad dump changes nothing.
-// Like a Tx, it must not run beside another writer.
-func (d *DB) Restore(r io.Reader) error {
+// Stage loads a dump that passes check, in place of all tables. Readers see the old ones until Reveal.
+// A bad dump changes nothing. Like a Tx, it must not run beside another writer.
+func (d *DB) Stage(r io.Reader, check func(Reader) error) (index, checksum uint64, err error) {
 	fresh := New(d.tables...)
 	tx := fresh.Begin()
-	index, _, err := readDump(r, func(table string) (func([]byte) error, error) {
+	index, _, err = readDump(r, func(table string) (func([]byte) error, error) {
 		i := slices.IndexFunc(d.tables, func(t AnyTable) bool { return t.trees()[0].name == table })
 		if i < 0 {
-			return nil, fmt.Errorf("the snapshot has a table %q that this release does not know; use the release that wrote it, or a later one", table)
+			return nil, fmt.Errorf("the snapshot %w: it has a table %q that this one does not know; use that release, or a later one", ErrLaterRelease, table)
 		}
 		return func(row []byte) error {
 			tx.changes, tx.undo = tx.changes[:0], tx.undo[:0]
 			return d.tables[i].load(tx, row)
 		}, nil
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		err = check(tx)
 	}
-	d.draft = fresh.draft
+	if err != nil {
+		return 0, 0, err
+	}
+	d.draft, d.checksum, d.staged = fresh.draft, fresh.checksum, &version{index: index}
+	return index, d.checksum, nil
+}
+
+// Clear empties every table.
+func (d *DB) Clear() {
+	d.draft, d.checksum, d.staged = d.emptyTrees(), 0, &version{}
+	d.Reveal()
+}
+
+// Reveal publishes what was staged, if anything, and fires every watch.
+func (d *DB) Reveal() {
+	if d.staged == nil {
+		return
+	}
+	index := d.staged.index
+	d.staged = nil
 	trees := make([]*tree, len(d.draft))
 	for i, t := range d.draft {
 		trees[i] = t.Clone()
@@ -86,7 +108,6 @@ func (d *DB) Restore(r io.Reader) error {
 	defer d.mu.Unlock()
 	d.fireAll()
 	d.publish(trees, index, &changeLink{everything: true})
-	return nil
 }
 
 // Inspect reads a dump through without keeping its rows.
@@ -152,7 +173,12 @@ func (in *dumpReader) record() []byte {
 	if in.err != nil {
 		return nil
 	}
-	in.buf = slices.Grow(in.buf[:0], int(n))[:n]
-	_, in.err = io.ReadFull(in.r, in.buf)
+	// Memory is taken as the bytes arrive, not on the word of the length.
+	for in.buf = in.buf[:0]; in.err == nil && len(in.buf) < int(n); {
+		have := len(in.buf)
+		more := min(int(n)-have, max(have, 1<<20))
+		in.buf = slices.Grow(in.buf, more)[:have+more]
+		_, in.err = io.ReadFull(in.r, in.buf[have:])
+	}
 	return in.buf
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cespare/xxhash/v2"
+
 	"example.com/muster/internal/codec"
 )
 
@@ -24,11 +26,13 @@ type Table[T any] struct {
 	id      *treeID
 	key     func(*T) string
 	indexes []*Index[T]
+	seed    uint64
+	hash    hasher
 }
 
 // NewTable declares a table. Its name is written to snapshots and must never change.
 func NewTable[T any](name string, key func(*T) string, indexes ...*Index[T]) *Table[T] {
-	return &Table[T]{id: &treeID{name}, key: key, indexes: indexes}
+	return &Table[T]{id: &treeID{name}, key: key, indexes: indexes, seed: xxhash.Sum64String(name), hash: newHasher(reflect.TypeFor[T]())}
 }
 
 // Get returns the row with this key, or nil.
@@ -58,14 +62,14 @@ func (t *Table[T]) Len(r Reader) int { return r.read(t.id, "", true).Len() }
 // Put stores row, and returns the row that it replaced, or nil.
 func (t *Table[T]) Put(tx *Tx, row *T) *T {
 	key := t.key(row)
-	old, _ := tx.put(t.id, key, row).(*T)
+	old, _ := tx.put(t.id, key, row, mix(t.seed, t.hash(reflect.ValueOf(row).Elem()))).(*T)
 	for _, ix := range t.indexes {
 		keys := ix.keys(row)
 		if old != nil {
 			ix.remove(tx, old, key, keys)
 		}
 		for _, k := range keys {
-			tx.put(ix.id, k+key, row)
+			tx.put(ix.id, k+key, row, 0)
 		}
 	}
 	return old

@@ -8,9 +8,6 @@ import (
 	"example.com/muster/server/formation"
 )
 
-// termKey is where raft keeps its current term.
-const termKey = "CurrentTerm"
-
 // Voters turns a committed plan into Bootstrap's argument. Every founder must
 // write the same first entry, so each address label is the server's ID.
 func Voters(plan formation.Plan) []raft.Server {
@@ -52,6 +49,38 @@ func (s *Store) Bootstrap(servers []raft.Server) error {
 		return fmt.Errorf("cannot save raft's first configuration: %w", err)
 	}
 	return nil
+}
+
+// checkBootstrap refuses to found the cluster a second time, as a founder that has lost its log would.
+func (s *Store) checkBootstrap() error {
+	state, err := s.Formation.Load()
+	if err == nil && state.Plan != nil && state.ClusterID != "" && s.Term() > 1 && s.End().Index == 0 {
+		return damaged(s.dir, lastLogFile(s.dir), fmt.Errorf("the log is empty, though this server has been through %d terms", s.Term()))
+	}
+	return err
+}
+
+// Term returns the saved term. It waits for a save that is under way.
+func (s *Store) Term() uint64 {
+	term, _ := s.Stable.GetUint64([]byte(termKey))
+	return term
+}
+
+// ForfeitVotes makes sure that this server gives no vote in any term up to this one, in case it has given one and
+// forgotten. Call it before raft.NewRaft.
+func (s *Store) ForfeitVotes(term uint64) error {
+	if term < s.Term() {
+		return nil
+	}
+	// The term goes last: until it is saved, the next start comes here again.
+	err := s.Stable.SetUint64([]byte(voteTermKey), term)
+	if err == nil {
+		err = s.Stable.Set([]byte(voteKey), []byte("nobody"))
+	}
+	if err == nil {
+		err = s.Stable.SetUint64([]byte(termKey), term)
+	}
+	return err
 }
 
 // HasTerm reports whether raft may have run here before.

@@ -27,21 +27,14 @@ func (m endMark) Close() error {
 	return nil
 }
 
-// checkEnd compares the log with the mark, and removes the mark before the log can change.
-func checkEnd(dir *datadir.Dir, mode access, log raft.LogStore) error {
+// checkEnd compares the log with the mark.
+func checkEnd(dir *datadir.Dir, end Position) error {
 	text, err := dir.ReadFile(endMarkName)
 	if err != nil {
 		return nil
 	}
-	last, err := log.LastIndex()
-	if err != nil {
-		return err
+	if marked, err := decodeRecord[uint64](text); err == nil && end.Index < marked {
+		return damaged(dir, lastLogFile(dir), fmt.Errorf("the log ends at entry %d, and ended at entry %d when the server stopped", end.Index, marked))
 	}
-	if marked, err := decodeRecord[uint64](text); err == nil && last < marked {
-		return damaged(dir, lastLogFile(dir), fmt.Errorf("the log ends at entry %d, and ended at entry %d when the server stopped", last, marked))
-	}
-	if mode == readOnly {
-		return nil
-	}
-	return dir.Remove(endMarkName)
+	return nil
 }

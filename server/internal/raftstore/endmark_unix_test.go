@@ -29,7 +29,7 @@ func TestALogThatLostItsEntriesIsDamageNotATornWrite(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer dir.Close()
-			s, err := Open(dir, hclog.NewNullLogger())
+			s, err := Open(dir, Limits{}, hclog.NewNullLogger())
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -43,7 +43,7 @@ func TestALogThatLostItsEntriesIsDamageNotATornWrite(t *testing.T) {
 			}
 			// A start that was refused must not make the next one pass.
 			for range 2 {
-				_, err := Open(dir, hclog.NewNullLogger())
+				_, err := Open(dir, Limits{}, hclog.NewNullLogger())
 				if damage, ok := errors.AsType[*DamageError](err); !ok || damage.File != file {
 					t.Fatalf("opening: %v", err)
 				}

@@ -36,6 +36,8 @@ func cannotOpen(dir *datadir.Dir, name string, err error) error {
 		return damaged(dir, name, errMissing)
 	case errors.Is(err, datadir.ErrNotFile), errors.Is(err, syscall.EISDIR), errors.Is(err, syscall.ENOTDIR):
 		return damaged(dir, name, datadir.ErrNotFile)
+	case errors.Is(err, syscall.EIO):
+		return damaged(dir, name, err)
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("cannot open the raft data: %w; run as the user who owns %s, or give this user all of it", err, dir.Path())
 	}

@@ -55,7 +55,7 @@ func parseHeader(b []byte, salt uint32) (h header, ok bool) {
 // scanFrames returns the offsets of the whole, consecutive frames at the start
 // of a file, and then the offset of their end.
 func scanFrames(file io.ReaderAt, size int64, salt uint32, index uint64) ([]int64, error) {
-	r := bufio.NewReaderSize(io.NewSectionReader(file, 0, size), scanBuffer)
+	r := bufio.NewReaderSize(io.NewSectionReader(file, 0, size), int(min(size, scanBuffer)))
 	offsets := []int64{0}
 	head := make([]byte, headerSize)
 	var data []byte
@@ -85,7 +85,7 @@ func scanFrames(file io.ReaderAt, size int64, salt uint32, index uint64) ([]int6
 // A batch begins only when the one before is synced, so then next was
 // acknowledged and is damaged; otherwise a crash may have torn its batch.
 func scanRemains(file io.ReaderAt, from, size int64, salt uint32, next uint64) (dirty, later bool, err error) {
-	buf := make([]byte, scanBuffer+headerSize-1)
+	buf := make([]byte, min(size-from, scanBuffer+headerSize-1))
 	for at := from; at < size; at += scanBuffer {
 		chunk := buf[:min(int64(len(buf)), size-at)]
 		if n, err := file.ReadAt(chunk, at); n < len(chunk) {
@@ -103,4 +103,28 @@ func scanRemains(file io.ReaderAt, from, size int64, salt uint32, next uint64) (
 		}
 	}
 	return dirty, false, nil
+}
+
+// sectorSize is the least that a disk writes whole or not at all.
+const sectorSize = 512
+
+// looksTorn reports whether a crash can explain the bad frame at an offset: the file ends inside it, or one of its
+// sectors still has the zeros that were there before. Otherwise it was whole once, and may have been acknowledged.
+func looksTorn(file io.ReaderAt, at, size int64, salt uint32) bool {
+	var buf [sectorSize]byte
+	if _, err := file.ReadAt(buf[:headerSize], at); err != nil {
+		return at+headerSize > size
+	}
+	end := at + headerSize
+	if h, ok := parseHeader(buf[:], salt); ok {
+		end += int64(h.length)
+	}
+	for at < min(end, size) {
+		n, _ := file.ReadAt(buf[:sectorSize-at%sectorSize], at)
+		if n > 0 && bytes.Count(buf[:n], []byte{0}) == n {
+			return true
+		}
+		at += sectorSize - at%sectorSize
+	}
+	return end > size
 }

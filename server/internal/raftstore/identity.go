@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"sync"
 
 	"example.com/muster/internal/datadir"
+	"example.com/muster/internal/notify"
 	"example.com/muster/server/formation"
 )
 
@@ -23,7 +23,7 @@ type identity struct {
 // identityFile is the formation.Store.
 type identityFile struct {
 	dir *datadir.Dir
-	mu  sync.Mutex
+	mu  notify.Mutex
 	identity
 }
 

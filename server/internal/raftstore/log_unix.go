@@ -5,20 +5,16 @@ package raftstore
 import (
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	wal "github.com/hashicorp/raft-wal"
 
 	"example.com/muster/internal/datadir"
+	"example.com/muster/internal/notify"
 )
 
-const (
-	logBackend = "wal"
-	// segmentSize is when a segment is closed, and so the grain of compaction.
-	segmentSize = 16 << 20
-)
+const logBackend = "wal"
 
 // walLog is raft-wal over this package's segment files and segment list.
 //
@@ -28,14 +24,10 @@ const (
 type walLog struct {
 	*wal.WAL
 	files *walFiles
-	mu    sync.Mutex // one writer at a time
+	mu    notify.Mutex // one writer at a time
 }
 
-func openLog(dir *datadir.Dir, mode access, logger hclog.Logger) (closableLog, error) {
-	return openWAL(dir, mode, segmentSize, logger)
-}
-
-func openWAL(dir *datadir.Dir, mode access, segmentSize int, logger hclog.Logger) (closableLog, error) {
+func openLog(dir *datadir.Dir, mode access, segmentSize int, logger hclog.Logger) (closableLog, error) {
 	files := &walFiles{dir: dir, mode: mode, open: map[uint64]*segment{}}
 	w, err := wal.Open(dir.Join(walName), wal.WithMetaStore(files), wal.WithSegmentFiler(files),
 		wal.WithSegmentSize(segmentSize), wal.WithLogger(logger.Named("wal")))
@@ -43,8 +35,11 @@ func openWAL(dir *datadir.Dir, mode access, segmentSize int, logger hclog.Logger
 		_ = files.Close()
 		return nil, err
 	}
+	files.sweep()
 	return &walLog{WAL: w, files: files}, nil
 }
+
+func (l *walLog) garbledEnd() bool { return l.files.garbled }
 
 func lastLogFile(dir *datadir.Dir) string {
 	names, _ := dir.List(walName)
@@ -72,6 +67,7 @@ func (l *walLog) StoreLogs(entries []*raft.Log) error {
 	if err := l.files.settle(); err != nil {
 		return err
 	}
+	defer l.files.sweep()
 	// The library rotates in the background, and a truncation or Close that
 	// overtook the rotation would corrupt the list or hang.
 	defer l.files.rotating.Wait()
@@ -81,6 +77,7 @@ func (l *walLog) StoreLogs(entries []*raft.Log) error {
 func (l *walLog) DeleteRange(from, to uint64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	defer l.files.sweep()
 	return l.WAL.DeleteRange(from, to)
 }
 

@@ -8,10 +8,12 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
 	"example.com/muster/internal/datadir"
+	"example.com/muster/internal/disk"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 	boltName   = datadir.RaftDir + "/log.db"
 )
 
-func openLog(dir *datadir.Dir, mode access, _ hclog.Logger) (log closableLog, err error) {
+func openLog(dir *datadir.Dir, mode access, _ int, _ hclog.Logger) (log closableLog, err error) {
 	path := dir.Join(boltName)
 	info, err := os.Stat(path)
 	switch {
@@ -45,7 +47,44 @@ func openLog(dir *datadir.Dir, mode access, _ hclog.Logger) (log closableLog, er
 	} else if err != nil {
 		return nil, damaged(dir, boltName, err)
 	}
-	return store, nil
+	watch, ok := dir.FS().(*disk.Watch)
+	if !ok {
+		watch = disk.NewWatch(dir.FS())
+	}
+	return boltLog{store, dir, watch}, nil
+}
+
+// boltLog shows the disk's watch the writes that bolt makes through files of its own.
+type boltLog struct {
+	*raftboltdb.BoltStore
+	dir   *datadir.Dir
+	watch *disk.Watch
+}
+
+func (boltLog) garbledEnd() bool { return false }
+
+func (l boltLog) StoreLogs(entries []*raft.Log) error {
+	return l.write(func() error { return l.BoltStore.StoreLogs(entries) })
+}
+
+func (l boltLog) DeleteRange(from, to uint64) error {
+	return l.write(func() error { return l.BoltStore.DeleteRange(from, to) })
+}
+
+func (l boltLog) write(do func() error) error {
+	return l.watch.Write("write", l.dir.Join(boltName), 0, do)
+}
+
+func (l boltLog) GetLog(index uint64, entry *raft.Log) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = damaged(l.dir, boltName, fmt.Errorf("%v", r))
+		}
+	}()
+	if err = l.BoltStore.GetLog(index, entry); err != nil && !errors.Is(err, raft.ErrLogNotFound) {
+		return damaged(l.dir, boltName, err)
+	}
+	return err
 }
 
 // createBolt works under another name, since a half-made database cannot be opened.

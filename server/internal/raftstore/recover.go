@@ -21,6 +21,9 @@ type Recovery struct {
 	ClusterID string
 	// LastIndex is the last entry that is kept, whether or not the lost quorum had committed it.
 	LastIndex uint64
+	// LastTerm is that entry's term, which counts before the index in choosing among survivors.
+	LastTerm uint64
+	Doubt    string
 	// Voters are the present voters. Recover replaces them with ServerID alone.
 	Voters []raft.Server
 }
@@ -51,7 +54,12 @@ func Recover(path string, fsm raft.FSM) error {
 			return err
 		}
 		_, transport := raft.NewInmemTransport(self.Address) // only encodes the label
-		return raft.RecoverCluster(s.offlineConfig(), fsm, s.Log, s.Stable, s.Snapshots, transport, raft.Configuration{Servers: []raft.Server{self}})
+		if err := raft.RecoverCluster(s.offlineConfig(), fsm, s.Log, s.Stable, s.Snapshots, transport, raft.Configuration{Servers: []raft.Server{self}}); err != nil {
+			return err
+		}
+		// The operator has declared this data to be the truth, copy or not.
+		s.Trust()
+		return s.Checkpoint(s.End())
 	})
 }
 
@@ -67,7 +75,7 @@ func offline(path string, mode access, use func(*Store, Recovery) error) (err er
 	if _, err := loadIdentity(dir); errors.Is(err, fs.ErrNotExist) {
 		return noData
 	}
-	s, err := open(dir, mode, hclog.NewNullLogger())
+	s, err := open(dir, mode, Limits{}, hclog.NewNullLogger())
 	if err != nil {
 		return err
 	}
@@ -84,33 +92,15 @@ func offline(path string, mode access, use func(*Store, Recovery) error) (err er
 
 func (s *Store) describe() (Recovery, error) {
 	state, stateErr := s.Formation.Load()
-	last, lastErr := s.Log.LastIndex()
-	snapshots, listErr := s.Snapshots.List()
-	if err := errors.Join(stateErr, lastErr, listErr); err != nil {
-		return Recovery{}, err
-	}
-	var snapshot raft.SnapshotMeta
-	if len(snapshots) > 0 {
-		snapshot = *snapshots[0]
-	}
-	latest := snapshot.Configuration
-	for index := last; index > snapshot.Index; index-- {
-		var entry raft.Log
-		if err := s.Log.GetLog(index, &entry); err != nil {
-			return Recovery{}, fmt.Errorf("cannot read raft entry %d: %w", index, err)
-		}
-		if entry.Type == raft.LogConfiguration {
-			latest = raft.DecodeConfiguration(entry.Data)
-			break
-		}
-	}
-	r := Recovery{ServerID: s.ID, ClusterID: state.ClusterID, LastIndex: max(last, snapshot.Index)}
+	latest, configErr := s.Configuration()
+	end := s.End()
+	r := Recovery{ServerID: s.ID, ClusterID: state.ClusterID, LastIndex: end.Index, LastTerm: end.Term, Doubt: s.Doubt()}
 	for _, server := range latest.Servers {
 		if server.Suffrage == raft.Voter {
 			r.Voters = append(r.Voters, server)
 		}
 	}
-	return r, nil
+	return r, errors.Join(stateErr, configErr)
 }
 
 func (s *Store) offlineConfig() *raft.Config {

@@ -5,11 +5,13 @@ package raftstore
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"os"
 	"sync"
 
 	"github.com/hashicorp/raft-wal/types"
+
+	"example.com/muster/internal/disk"
 )
 
 const (
@@ -28,8 +30,8 @@ type segment struct {
 	salt  uint32
 
 	mu      sync.RWMutex
-	file    *os.File // nil until first needed
-	offsets []int64  // of each synced frame, and then of the end
+	file    disk.File // nil until first needed
+	offsets []int64   // of each synced frame, and then of the end
 
 	size  int64 // of the file
 	dirty bool  // a crash or a failed write left bytes after the last frame
@@ -44,7 +46,7 @@ func newSegment(files *walFiles, info types.SegmentInfo) *segment {
 }
 
 func (s *segment) openFile() error {
-	f, err := os.OpenFile(s.files.dir.Join(s.name), s.files.mode.openFlag(), 0)
+	f, err := s.files.dir.FS().Open(s.files.dir.Join(s.name), s.files.mode.openFlag())
 	if err != nil {
 		return cannotOpen(s.files.dir, s.name, err)
 	}
@@ -59,13 +61,12 @@ func (s *segment) load() error {
 	if err := s.openFile(); err != nil {
 		return err
 	}
-	info, err := s.file.Stat()
-	if err != nil {
-		return err
+	var err error
+	if s.size, err = s.file.Size(); err == nil {
+		s.offsets, err = scanFrames(s.file, s.size, s.salt, s.info.BaseIndex)
 	}
-	s.size = info.Size()
-	if s.offsets, err = scanFrames(s.file, s.size, s.salt, s.info.BaseIndex); err != nil {
-		return err
+	if err != nil {
+		return cannotOpen(s.files.dir, s.name, err)
 	}
 	next := s.nextIndex()
 	lost := damaged(s.files.dir, s.name, fmt.Errorf("entry %d is unreadable", next))
@@ -77,16 +78,35 @@ func (s *segment) load() error {
 	}
 	var later bool
 	if s.dirty, later, err = scanRemains(s.file, s.end(), s.size, s.salt, next); err != nil {
-		return err
+		return cannotOpen(s.files.dir, s.name, err)
 	}
 	if later || next < s.info.MinIndex || s.startsWithGarbage() {
 		return lost
 	}
+	s.files.garbled = s.dirty && !looksTorn(s.file, s.end(), s.size, s.salt)
 	if s.files.mode == readOnly {
 		return nil
 	}
-	// A killed process may have written frames that it never synced, and raft will now vouch for them.
-	return syncData(s.file)
+	return s.settleLastBatch()
+}
+
+// settleLastBatch makes the last batch durable, since raft will now vouch for it. Its sync may never have run, or
+// may have failed, after which the kernel takes the pages for clean. So they are written again.
+func (s *segment) settleLastBatch() error {
+	if last := len(s.offsets) - 2; last >= 0 {
+		var head [headerSize]byte
+		if _, err := s.file.ReadAt(head[:], s.offsets[last]); err != nil {
+			return err
+		}
+		h, _ := parseHeader(head[:], s.salt)
+		from := s.offsets[max(last-int(h.position), 0)]
+		_, err := io.Copy(io.NewOffsetWriter(s.file, from), io.NewSectionReader(s.file, from, s.end()-from))
+		// Where even an overwrite needs room, a full disk must not keep the server from starting.
+		if err != nil && !disk.IsFull(err) {
+			return err
+		}
+	}
+	return s.file.Sync()
 }
 
 // startsWithGarbage tells an overwritten file from a torn first write, which leaves the first header whole or zero.
@@ -120,8 +140,8 @@ func (s *segment) Append(entries []types.LogEntry) error {
 		offsets = append(offsets, start+int64(len(buf)))
 	}
 	// Large batches would outrun the zeros at once, and only pay for them.
-	if start+int64(len(buf)) > s.size && len(buf) < growBy/8 {
-		buf = append(buf, make([]byte, growBy)...)
+	if ahead := min(growBy, int(s.info.SizeLimit)/4); start+int64(len(buf)) > s.size && len(buf) < ahead/8 {
+		buf = append(buf, make([]byte, ahead)...)
 	}
 	if cap(buf) <= keptBuffer {
 		s.buf = buf
@@ -131,7 +151,7 @@ func (s *segment) Append(entries []types.LogEntry) error {
 	if _, err := s.file.WriteAt(buf, start); err != nil {
 		return err
 	}
-	if err := syncData(s.file); err != nil {
+	if err := s.file.Sync(); err != nil {
 		return err
 	}
 	s.dirty, s.size = false, max(s.size, start+int64(len(buf)))
@@ -189,7 +209,7 @@ func (s *segment) GetLog(index uint64) (*types.PooledBuffer, error) {
 	if _, err := file.ReadAt(frame, offsets[i]); errors.Is(err, fs.ErrClosed) {
 		return nil, types.ErrNotFound // compacted meanwhile
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot read entry %d from %s: %w", index, file.Name(), err)
+		return nil, damaged(s.files.dir, s.name, fmt.Errorf("entry %d is unreadable: %w", index, err))
 	}
 	h, ok := parseHeader(frame, s.salt)
 	if !ok || h.index != index || !h.matches(frame[headerSize:]) {

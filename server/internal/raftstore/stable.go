@@ -7,15 +7,20 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
-	"sync"
 
 	"example.com/muster/internal/datadir"
+	"example.com/muster/internal/disk"
+	"example.com/muster/internal/notify"
 )
 
 const (
 	stableName = datadir.RaftDir + "/term"
 	slotSize   = 4096
+
+	// Raft's own keys.
+	termKey     = "CurrentTerm"
+	voteTermKey = "LastVoteTerm"
+	voteKey     = "LastVoteCand"
 )
 
 // stableFile is the raft.StableStore. Raft panics if it cannot save its term,
@@ -23,8 +28,8 @@ const (
 // two slots, overwritten in place one after the other. A crash can tear only
 // one, and if they differ, either will do: that Set never returned.
 type stableFile struct {
-	mu     sync.Mutex
-	file   *os.File
+	mu     notify.Mutex
+	file   disk.File
 	values map[string][]byte
 	// first is the slot to overwrite first. It is never the only whole one.
 	first int64
@@ -51,7 +56,7 @@ func openStable(dir *datadir.Dir, mode access) (*stableFile, error) {
 			return nil, damaged(dir, stableName, err)
 		}
 	}
-	if s.file, err = os.OpenFile(dir.Join(stableName), mode.openFlag(), 0); err != nil {
+	if s.file, err = dir.FS().Open(dir.Join(stableName), mode.openFlag()); err != nil {
 		return nil, cannotOpen(dir, stableName, err)
 	}
 	return s, nil
@@ -73,6 +78,10 @@ func (s *stableFile) Set(key, value []byte) error {
 	defer s.mu.Unlock()
 	next := maps.Clone(s.values)
 	next[string(key)] = bytes.Clone(value)
+	// Raft saves a vote's term and then its candidate. A crash in between must not hand the vote to the last candidate.
+	if string(key) == voteTermKey {
+		delete(next, voteKey)
+	}
 	slot, err := encodeSlot(next)
 	if err != nil {
 		return err
@@ -81,7 +90,7 @@ func (s *stableFile) Set(key, value []byte) error {
 		if _, err := s.file.WriteAt(slot, s.first*slotSize); err != nil {
 			return err
 		}
-		if err := syncData(s.file); err != nil {
+		if err := s.file.Sync(); err != nil {
 			return err
 		}
 		s.first = 1 - s.first

@@ -6,6 +6,7 @@
 //	wal/          the log, on Unix
 //	log.db        the log, on Windows
 //	snapshots/
+//	progress      what was committed a moment ago, in a file that knows whether it is a copy
 //	stopped-at    the end of the log, while the server is cleanly stopped
 //
 // The files are made together and are only meaningful together, so the loss of
@@ -13,6 +14,7 @@
 package raftstore
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -29,17 +31,30 @@ import (
 	"example.com/muster/server/formation"
 )
 
-// logCacheSize covers one full AppendEntries batch.
-const logCacheSize = 512
+// Limits are sizes in bytes. Zero takes the default.
+type Limits struct {
+	// Segment is when a file of the log is closed, and so the grain of compaction.
+	Segment int
+	// Log is how much log calls for a snapshot, and how much is kept behind one. Both grow with the snapshot.
+	Log int64
+	// Brief is the largest command that raft may hold in memory by the hundred.
+	Brief int
+}
 
 // Store holds the arguments of raft.NewRaft and formation.NewRunner.
 type Store struct {
 	// ID is random, and made with the raft data.
 	ID        raft.ServerID
-	Log       raft.LogStore
+	Log       *Log
 	Stable    raft.StableStore
-	Snapshots raft.SnapshotStore
+	Snapshots *Snapshots
 	Formation formation.Store
+
+	dir    *datadir.Dir
+	limits Limits
+
+	mu       sync.Mutex
+	progress progress
 
 	closers   []io.Closer
 	closeOnce sync.Once
@@ -54,15 +69,28 @@ const (
 	create // the first start, or one after a crash cut the first short
 )
 
+// openFlag is the flag for opening an existing file.
+func (a access) openFlag() int {
+	if a == readOnly {
+		return os.O_RDONLY
+	}
+	return os.O_RDWR
+}
+
 type closableLog interface {
 	raft.LogStore
 	io.Closer
+	// garbledEnd reports whether the log's last write was dropped though it does not look torn.
+	garbledEnd() bool
 }
 
 // Open opens the raft data in dir, creating it on the first start. For a Dir
 // in memory, everything is in memory. Damage is reported as a *DamageError.
-func Open(dir *datadir.Dir, logger hclog.Logger) (*Store, error) {
-	return open(dir, readWrite, logger)
+func Open(dir *datadir.Dir, limits Limits, logger hclog.Logger) (*Store, error) {
+	if err := finishRenewal(dir, limits, logger); err != nil {
+		return nil, err
+	}
+	return open(dir, readWrite, limits, logger)
 }
 
 // Close releases the files. Shut raft down first. It leaves the Dir open.
@@ -75,7 +103,7 @@ func (s *Store) Close() (err error) {
 	return err
 }
 
-func open(dir *datadir.Dir, mode access, logger hclog.Logger) (*Store, error) {
+func open(dir *datadir.Dir, mode access, limits Limits, logger hclog.Logger) (*Store, error) {
 	self, err := loadIdentity(dir)
 	if errors.Is(err, fs.ErrNotExist) && mode == readWrite {
 		mode = create
@@ -85,12 +113,14 @@ func open(dir *datadir.Dir, mode access, logger hclog.Logger) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{ID: raft.ServerID(self.ID), Formation: self}
+	limits = Limits{Segment: cmp.Or(limits.Segment, 16<<20), Log: cmp.Or(limits.Log, 64<<20), Brief: cmp.Or(limits.Brief, 16<<10)}
+	s := &Store{ID: raft.ServerID(self.ID), Formation: self, dir: dir, limits: limits, Snapshots: &Snapshots{dir: dir}}
 	if dir.Path() == "" {
 		memory := raft.NewInmemStore()
-		s.Log, s.Stable, s.Snapshots = memory, memory, raft.NewInmemSnapshotStore()
+		s.Stable, s.Snapshots.memory = memory, raft.NewInmemSnapshotStore()
+		s.Log, err = newLog(memory, s.Snapshots, limits.Brief)
 	} else {
-		err = s.openFiles(dir, mode, logger)
+		err = s.openFiles(mode, logger)
 	}
 	if err == nil && mode == create {
 		err = s.finishCreating(self)
@@ -102,30 +132,53 @@ func open(dir *datadir.Dir, mode access, logger hclog.Logger) (*Store, error) {
 	return s, nil
 }
 
-func (s *Store) openFiles(dir *datadir.Dir, mode access, logger hclog.Logger) error {
-	stable, err := openStable(dir, mode)
+func (s *Store) openFiles(mode access, logger hclog.Logger) error {
+	stable, err := openStable(s.dir, mode)
 	if err != nil {
 		return err
 	}
 	s.Stable, s.closers = stable, append(s.closers, stable)
 
-	log, err := openLog(dir, mode, logger)
+	log, err := openLog(s.dir, mode, s.limits.Segment, logger)
 	if err != nil {
 		return err
 	}
 	s.closers = append(s.closers, log)
+	if s.Log, err = newLog(log, s.Snapshots, s.limits.Brief); err != nil {
+		return err
+	}
+	if err := s.Snapshots.load(s.Log); err != nil {
+		return err
+	}
+	if err := cmp.Or(s.checkBootstrap(), s.loadProgress(log.garbledEnd()), checkEnd(s.dir, s.End())); err != nil || mode == readOnly {
+		return err
+	}
+	if err := s.settle(); err != nil {
+		return fmt.Errorf("cannot prepare the raft data: %w", err)
+	}
+	s.closers = slices.Insert(s.closers, 0, io.Closer(endMark{s.dir, s.Log}))
+	return nil
+}
 
-	if s.Snapshots, err = openSnapshots(dir, mode, log, logger); err != nil {
+// settle finishes what a killed process may have left half done.
+func (s *Store) settle() error {
+	// Names that it never synced are about to be relied on.
+	for _, folder := range []string{datadir.RaftDir + "/wal", snapshotsName, datadir.RaftDir, "."} {
+		if err := s.dir.FS().SyncDir(s.dir.Join(folder)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	// The mark must go before the log can change.
+	if err := s.dir.Remove(endMarkName); err != nil {
 		return err
 	}
-	if err := checkEnd(dir, mode, log); err != nil {
-		return err
+	s.Snapshots.reap(true)
+	// Raft empties the log after installing a snapshot. What is left otherwise may never have been committed.
+	if !s.Continuous() {
+		first, last := s.Log.bounds()
+		return s.Log.DeleteRange(first, last)
 	}
-	if mode != readOnly {
-		s.closers = slices.Insert(s.closers, 0, io.Closer(endMark{dir, log}))
-	}
-	s.Log, err = raft.NewLogCache(logCacheSize, gaplessLog{log, s.Snapshots})
-	return err
+	return nil
 }
 
 // finishCreating writes the identity last: with it on disk, the other files must exist.
@@ -141,44 +194,4 @@ func (s *Store) finishCreating(self *identityFile) error {
 		return fmt.Errorf("cannot create the raft data: %w", err)
 	}
 	return nil
-}
-
-// gaplessLog mends the one gap that raft can leave. It empties the log after
-// installing a snapshot; if a crash or a full disk prevents that, its next
-// entry does not follow the last one, and a WAL would refuse it for ever.
-type gaplessLog struct {
-	raft.LogStore
-	snapshots raft.SnapshotStore
-}
-
-func (gaplessLog) IsMonotonic() bool { return true }
-
-func (l gaplessLog) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.Log{entry}) }
-
-func (l gaplessLog) StoreLogs(entries []*raft.Log) error {
-	last, err := l.LastIndex()
-	if err != nil || len(entries) == 0 {
-		return err
-	}
-	if next := entries[0].Index; last != 0 && next > last+1 {
-		snapshots, err := l.snapshots.List()
-		if err != nil {
-			return err
-		}
-		if len(snapshots) == 0 || snapshots[0].Index+1 < next {
-			return fmt.Errorf("entry %d does not follow entry %d or a snapshot", next, last)
-		}
-		if err := l.DeleteRange(0, last); err != nil {
-			return err
-		}
-	}
-	return l.LogStore.StoreLogs(entries)
-}
-
-// openFlag is the flag for opening an existing file.
-func (a access) openFlag() int {
-	if a == readOnly {
-		return os.O_RDONLY
-	}
-	return os.O_RDWR
 }

@@ -30,7 +30,7 @@ func openAt(t testing.TB, path string) (*Store, func()) {
 	t.Helper()
 	dir, err := datadir.Open(path)
 	must(t, err)
-	s, err := Open(dir, hclog.NewNullLogger())
+	s, err := Open(dir, Limits{}, hclog.NewNullLogger())
 	must(t, err)
 	stop := func() { must(t, errors.Join(s.Close(), dir.Close())) }
 	t.Cleanup(stop)
@@ -42,7 +42,7 @@ func openError(t *testing.T, path string) error {
 	dir, err := datadir.Open(path)
 	must(t, err)
 	defer dir.Close()
-	s, err := Open(dir, hclog.NewNullLogger())
+	s, err := Open(dir, Limits{}, hclog.NewNullLogger())
 	if err == nil {
 		must(t, s.Close())
 	}
@@ -107,7 +107,7 @@ func TestWipedServerIsANewServer(t *testing.T) {
 }
 
 func TestBootstrapSurvivesACrashBetweenItsWrites(t *testing.T) {
-	memory, err := Open(datadir.Memory(), hclog.NewNullLogger())
+	memory, err := Open(datadir.Memory(), Limits{}, hclog.NewNullLogger())
 	must(t, err)
 	disk, _ := openAt(t, t.TempDir())
 	for _, s := range []*Store{memory, disk} {

@@ -38,7 +38,7 @@ func newTestWAL(t *testing.T) *testWAL {
 }
 
 func (w *testWAL) open(mode access) error {
-	log, err := openWAL(w.dir, mode, 4096, hclog.NewNullLogger())
+	log, err := openLog(w.dir, mode, 4096, hclog.NewNullLogger())
 	if err == nil {
 		w.closableLog = log
 	}

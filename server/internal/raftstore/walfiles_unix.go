@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"slices"
 	"sync"
 
 	"github.com/hashicorp/raft-wal/types"
 
 	"example.com/muster/internal/datadir"
+	"example.com/muster/internal/notify"
 )
 
 const (
@@ -29,11 +29,14 @@ type walFiles struct {
 	mode     access
 	rotating sync.WaitGroup // from a segment's saying that it is full, to the end of CommitState
 
-	mu       sync.Mutex
+	garbled bool // set while opening, if the log ends in a frame that no crash can have left
+
+	mu       notify.Mutex
 	list     types.PersistentState // the last that was committed
 	doubtful bool                  // a failed commit may have reached the disk
 	awaited  bool                  // rotating is held
 	open     map[uint64]*segment
+	unlisted []string
 }
 
 func segmentName(base, id uint64) string { return walName + "/" + fmt.Sprintf(segmentFormat, base, id) }
@@ -55,7 +58,7 @@ func (w *walFiles) Load(string) (types.PersistentState, error) {
 func (w *walFiles) holdsEntries() bool {
 	found, _ := w.List()
 	for id, base := range found {
-		if info, err := os.Stat(w.dir.Join(segmentName(base, id))); err != nil || info.Size() > 0 {
+		if data, err := w.dir.ReadFile(segmentName(base, id)); err != nil || len(data) > 0 {
 			return true
 		}
 	}
@@ -152,17 +155,26 @@ func (w *walFiles) List() (map[uint64]uint64, error) {
 	return found, err
 }
 
+// Delete leaves the file for sweep. The library calls it under its lock, or on whichever reader is the last to finish.
 func (w *walFiles) Delete(base, id uint64) error {
 	w.mu.Lock()
+	defer w.mu.Unlock()
 	// After a crash in the first start, the library takes the segment that it
 	// has just made again for a leftover.
-	listed := slices.ContainsFunc(w.list.Segments, func(s types.SegmentInfo) bool { return s.ID == id })
-	if !listed {
+	if !slices.ContainsFunc(w.list.Segments, func(s types.SegmentInfo) bool { return s.ID == id }) && w.mode != readOnly {
 		delete(w.open, id)
+		w.unlisted = append(w.unlisted, segmentName(base, id))
 	}
+	return nil
+}
+
+// sweep removes the files that the list no longer names. One that stays is found again at the next start.
+func (w *walFiles) sweep() {
+	w.mu.Lock()
+	names := w.unlisted
+	w.unlisted = nil
 	w.mu.Unlock()
-	if listed || w.mode == readOnly {
-		return nil
+	for _, name := range names {
+		_ = w.dir.Remove(name)
 	}
-	return w.dir.Remove(segmentName(base, id))
 }

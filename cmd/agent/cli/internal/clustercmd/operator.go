@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -43,15 +44,22 @@ func setupListPeers(fs *flag.FlagSet) command.Action {
 			return command.PrintJSON(env.Stdout, c)
 		}
 		table := command.NewTable(env.Stdout)
-		fmt.Fprintln(table, "Node\tID\tAddress\tState\tVoter\tRaftProtocol")
+		fmt.Fprintln(table, "Node\tID\tAddress\tState\tVoter\tRaftProtocol\tRelease")
 		for _, s := range c.Servers {
 			state := "follower"
 			if s.Leader {
 				state = "leader"
 			}
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%t\t%s\n", s.Node, s.ID, cmp.Or(s.Address, "(unknown)"), state, s.Voter, s.ProtocolVersion)
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%t\t%s\t%s\n", s.Node, s.ID, cmp.Or(s.Address, "(unknown)"), state, s.Voter, s.ProtocolVersion, cmp.Or(s.Release, "(unknown)"))
 		}
-		return table.Flush()
+		if err := table.Flush(); err != nil {
+			return err
+		}
+		// Scripts read the table, so this goes beside it.
+		if slices.ContainsFunc(c.Servers, func(s model.RaftServer) bool { return s.Capability > c.Capability }) {
+			fmt.Fprintf(env.Stderr, "An upgrade is unfinished: the cluster works as release %s until every server above runs a later one.\n", c.Capability.Release())
+		}
+		return nil
 	})
 }
 

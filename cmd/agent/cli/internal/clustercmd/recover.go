@@ -17,7 +17,8 @@ func recoverCommand() command.Command {
 	return command.Command{
 		Name: "recover", Summary: "After a loss of quorum, make one stopped server the only voter",
 		Help: `Without -yes it only shows what it would do. Stop every survivor, run that on each, and recover
-only the one with the highest last index. Use it only if a majority of the servers' data is gone for good.
+only the one with the highest last term and, among those, the highest last index.
+Use it only if a majority of the servers' data is gone for good.
 
 Example:
   agent recover -data-dir=/var/lib/muster -yes`,
@@ -45,10 +46,14 @@ func runRecover(env *command.Env, dir string, yes bool) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(env.Stdout, "Cluster:     %s\nLast index:  %d\nOnly voter:  %s\nDropped:     %s\n\n",
-		plan.ClusterID, plan.LastIndex, plan.Survivor, cmp.Or(strings.Join(plan.Dropped, ", "), "none"))
+	fmt.Fprintf(env.Stdout, "Cluster:     %s\nLast term:   %d\nLast index:  %d\nOnly voter:  %s\nDropped:     %s\n\n",
+		plan.ClusterID, plan.LastTerm, plan.LastIndex, plan.Survivor, cmp.Or(strings.Join(plan.Dropped, ", "), "none"))
+	if plan.Doubt != "" {
+		fmt.Fprintf(env.Stdout, "Warning: this folder may lack writes that the server acknowledged: %s.\n", plan.Doubt)
+	}
 	if !yes {
-		fmt.Fprintln(env.Stdout, "Nothing was changed. Writes that only the dropped servers had would be lost.\nRun it again with -yes to recover.")
+		fmt.Fprintln(env.Stdout, "Nothing was changed. Writes that only the dropped servers had would be lost.\n"+
+			"Run it again with -yes on the survivor with the highest last term; if several have it, on the one with the highest last index.")
 		return nil
 	}
 	if err := server.Recover(dir); err != nil {

@@ -1,0 +1,5 @@
+//go:build unix && !linux
+
+package disk
+
+func (f osFile) Identity() string { return f.inode() }

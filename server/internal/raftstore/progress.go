@@ -1,0 +1,108 @@
+package raftstore
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"example.com/muster/internal/datadir"
+	"example.com/muster/internal/disk"
+)
+
+// ProgressFile is rewritten every few seconds. Removing it ends any doubt about the folder.
+const ProgressFile = datadir.RaftDir + "/progress"
+
+// progress guards against a server that has forgotten what it acknowledged, which raft assumes cannot happen.
+type progress struct {
+	// Committed is an entry that the log must reach.
+	Committed Position `json:"committed"`
+	// File is the identity of the very file that this was written to. In a copy of the folder, it is another's.
+	File string `json:"file"`
+	// Doubt says why this server may have forgotten entries or votes. It stays until the server has caught up.
+	Doubt string `json:"doubt,omitempty"`
+}
+
+func (s *Store) loadProgress(garbledEnd bool) error {
+	p, identity, err := readProgress(s.dir)
+	end := s.End()
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		// Release 0.1.0 kept no record, and installed snapshots without waiting for them to be committed.
+		p.Committed = s.Snapshots.Newest()
+	case errors.Is(err, fs.ErrPermission):
+		return cannotOpen(s.dir, ProgressFile, err)
+	case err != nil:
+		p = progress{Doubt: "its record of progress is unreadable"}
+	case p.Committed.Index > end.Index:
+		return damaged(s.dir, lastLogFile(s.dir), fmt.Errorf("the log ends at entry %d, and once held entry %d", end.Index, p.Committed.Index))
+	case p.File != identity && p.Doubt == "":
+		p.Doubt = "it is a copy, which may be older than the original"
+	}
+	if garbledEnd && p.Doubt == "" {
+		p.Doubt = "the last write to its log is garbled"
+	}
+	// Raft takes its own snapshots from committed entries, and empties the log for any other.
+	if snapshot := s.Snapshots.Newest(); snapshot.Index > p.Committed.Index {
+		if term, held := s.Log.termAt(snapshot.Index); held && term == snapshot.Term {
+			p.Committed = snapshot
+		}
+	}
+	s.progress = p
+	return nil
+}
+
+func readProgress(dir *datadir.Dir) (p progress, identity string, _ error) {
+	if e, err := dir.FS().Stat(dir.Join(ProgressFile)); err == nil && !e.Type.IsRegular() {
+		return p, "", datadir.ErrNotFile
+	}
+	f, err := dir.FS().Open(dir.Join(ProgressFile), os.O_RDONLY)
+	if err != nil {
+		return p, "", err
+	}
+	defer f.Close()
+	text, err := disk.ReadAll(f)
+	if err == nil {
+		p, err = decodeRecord[progress](text)
+	}
+	return p, f.Identity(), err
+}
+
+// Committed returns the newest entry that is recorded as committed.
+func (s *Store) Committed() Position {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.progress.Committed
+}
+
+// Doubt says why this server may have forgotten entries or votes, or returns "".
+func (s *Store) Doubt() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.progress.Doubt
+}
+
+// Trust ends the doubt. The next Checkpoint saves that.
+func (s *Store) Trust() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.progress.Doubt = ""
+}
+
+// Checkpoint records an entry as committed, which also proves that the disk takes writes. It serves one goroutine.
+func (s *Store) Checkpoint(committed Position) error {
+	s.mu.Lock()
+	if committed.Index > s.progress.Committed.Index {
+		s.progress.Committed = committed
+	}
+	p := s.progress
+	s.mu.Unlock()
+	if s.dir.Path() == "" {
+		return nil
+	}
+	return disk.Replace(s.dir.FS(), s.dir.Join(ProgressFile), func(identity string) []byte {
+		p.File = identity
+		text, _ := encodeRecord(p)
+		return text
+	})
+}
