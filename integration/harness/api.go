@@ -80,6 +80,16 @@ func (n *Node) TryInfo() (map[string]Section, error) {
 	return self.Stats, err
 }
 
+// Info is TryInfo for a node that must answer.
+func (n *Node) Info() map[string]Section {
+	n.T.Helper()
+	info, err := n.TryInfo()
+	if err != nil {
+		n.T.Fatal(err)
+	}
+	return info
+}
+
 // Join returns the retry_join_lan section.
 func (n *Node) Join() Section {
 	n.T.Helper()

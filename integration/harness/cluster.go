@@ -157,19 +157,31 @@ func Leader(servers ...*Node) (leader *Node, followers []*Node) {
 func Eventually(t testing.TB, what string, check func() error) {
 	t.Helper()
 	began := time.Now()
+	if err := Await(check); err != nil {
+		t.Fatalf("still waiting for %s: %v", what, err)
+	}
+	if took := time.Since(began); took > 2*time.Second {
+		t.Logf("%s took %.1fs", what, took.Seconds())
+	}
+}
+
+// Await polls check until it returns nil, and returns its last error after Patience.
+func Await(check func() error) error {
+	began := time.Now()
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
-		err := check()
-		if err == nil {
-			if took := time.Since(began); took > 2*time.Second {
-				t.Logf("%s took %.1fs", what, took.Seconds())
-			}
-			return
-		}
-		if time.Since(began) > Patience {
-			t.Fatalf("still waiting for %s: %v", what, err)
+		if err := check(); err == nil || time.Since(began) > Patience {
+			return err
 		}
 		time.Sleep(pause)
 	}
+}
+
+// Expect returns nil if ok, and otherwise the message. It is for the checks that Eventually polls.
+func Expect(ok bool, format string, args ...any) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
 }
 
 // Contains fails the test unless text holds every part.
