@@ -35,11 +35,19 @@ import (
 
 var formatsOut = flag.String("write-fixtures", "", "make a data directory and a snapshot in this new `folder`; see testdata/README.md")
 
-const (
-	formatsFixtures = "testdata/format1"
-	// formatsRoot is in the fixtures' state, and not in the config that opens them.
-	formatsRoot = "f0000000-0000-4000-8000-000000000001"
-)
+// formatsRoot is in the fixtures' state, and not in the config that opens them.
+const formatsRoot = "f0000000-0000-4000-8000-000000000001"
+
+// formatsEach runs a test on the fixtures of each format.
+func formatsEach(t *testing.T, test func(t *testing.T, fixtures string)) {
+	t.Parallel()
+	for _, format := range []string{"format1", "format2"} {
+		t.Run(format, func(t *testing.T) {
+			t.Parallel()
+			test(t, filepath.Join("testdata", format))
+		})
+	}
+}
 
 // formatsGenerations name two sets of data. In the data directory, the first is in a raft snapshot and the second in the log.
 var formatsGenerations = []string{"early", "later"}
@@ -208,9 +216,9 @@ func TestWriteFixtures(t *testing.T) {
 	}
 }
 
-func formatsUnpack(t *testing.T) *harness.Node {
+func formatsUnpack(t *testing.T, fixtures string) *harness.Node {
 	s := formatsServer(t)
-	archive, err := zip.OpenReader(formatsFixtures + "/data.zip")
+	archive, err := zip.OpenReader(filepath.Join(fixtures, "data.zip"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -221,9 +229,10 @@ func formatsUnpack(t *testing.T) *harness.Node {
 	return s
 }
 
-func TestADataDirectoryOfFormat1Opens(t *testing.T) {
-	t.Parallel()
-	s := formatsUnpack(t)
+func TestADataDirectoryOfEachFormatOpens(t *testing.T) { formatsEach(t, formatsOpen) }
+
+func formatsOpen(t *testing.T, fixtures string) {
+	s := formatsUnpack(t, fixtures)
 	version := filepath.Join(s.DataDir, "format-version")
 	original, _ := os.ReadFile(version)
 	harness.WriteFile(t, version, "999\n")
@@ -244,9 +253,12 @@ func TestADataDirectoryOfFormat1Opens(t *testing.T) {
 	}
 }
 
-func TestASnapshotOfFormat1RestoresAndADamagedOneChangesNothing(t *testing.T) {
-	t.Parallel()
-	file := formatsFixtures + "/backup.snap"
+func TestASnapshotOfEachFormatRestoresAndADamagedOneChangesNothing(t *testing.T) {
+	formatsEach(t, formatsRestore)
+}
+
+func formatsRestore(t *testing.T, fixtures string) {
+	file := filepath.Join(fixtures, "backup.snap")
 	good, err := os.ReadFile(file)
 	if err != nil {
 		t.Fatal(err)
