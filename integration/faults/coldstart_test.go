@@ -15,8 +15,7 @@ import (
 )
 
 func TestColdStartsFormOneCluster(t *testing.T) {
-	t.Parallel()
-	if !harness.Isolated(t) {
+	if !alone(t) {
 		return
 	}
 	counts := newTally(t)

@@ -1,3 +1,4 @@
-// Package faults runs real agents in network namespaces, injects seeded faults, and checks that the
-// history of their clients is linearizable. It needs Linux, root, ip, nsenter and nft, and the tag outside.
+// Package faults runs real agents in network namespaces, injects faults of the network, the process and
+// the disk, and checks that no acknowledged write is lost and that the agents say what is wrong.
+// It needs Linux, root, ip, nsenter, nft and strace, and the tag outside.
 package faults

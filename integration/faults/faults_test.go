@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	faultsPerRound = 9
+	// A round has each passing fault once, after damage to a minority of the servers.
+	faultsPerRound = 12
 	// Snapshots are frequent and the log is short, so that faults meet compaction and catching up by snapshot.
 	oftenSnapshots = "raft_snapshot_threshold = 64\nraft_snapshot_interval = \"2s\"\nraft_trailing_logs = 32"
 	// The shortest timers give the most elections, and the read lease its least margin.
@@ -26,8 +27,7 @@ const (
 )
 
 func TestHistoryIsLinearizableUnderFaults(t *testing.T) {
-	t.Parallel()
-	if !harness.Isolated(t) {
+	if !alone(t) {
 		return
 	}
 	counts := newTally(t)
@@ -36,7 +36,7 @@ func TestHistoryIsLinearizableUnderFaults(t *testing.T) {
 		c := harness.New(t)
 		members := place(newHosts(t, cluster, size+1), size, append(c.Servers(size, "bootstrap_expect = 3", oftenSnapshots, quickRaft, profiles), c.Node("c1", profiles))...)
 		harness.StartReady(nodesOf(members)...)
-		r := &rig{t: t, rng: rng, counts: counts, members: members, servers: members[:size], client: members[size]}
+		r := &rig{t: t, rng: rng, counts: counts, members: members, servers: members[:size], client: members[size], damaged: int(*seed) + cluster}
 		_, r.clusterID = waitWhole(r.servers)
 		before := peakUse(t, members)
 		for round := 0; round*faultsPerRound**clusters < *faultCount; round++ {
@@ -56,17 +56,17 @@ type rig struct {
 	client           *member
 	clusterID        string
 	ledger           []string
+	// damaged picks the next kind of damage.
+	damaged int
 }
 
 func (r *rig) round(round int) {
 	w := startWorkload(r.t, r.rng, fmt.Sprintf("round%d/", round), r.members)
 	defer w.stop()
-	kinds := append(passingFaults(), fullDisk(), handOver())
+	r.damageMinority(round)
+	kinds := append(passingFaults(), fullDisk(), handOver(), tamperedSyncs("stalled disk", (*member).stallDisk), tamperedSyncs("failing disk", (*member).failDisk))
 	r.rng.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
-	if round%2 == 0 {
-		kinds[0] = wipe()
-	}
-	for rest := kinds[:faultsPerRound]; len(rest) > 0; {
+	for rest := kinds; len(rest) > 0; {
 		// The pauses are the schedule: how long the cluster is left alone, and how long each fault lasts.
 		time.Sleep(between(r.rng, 300*time.Millisecond, 1500*time.Millisecond))
 		together := min(1+r.rng.IntN(3)/2, len(rest))
@@ -78,10 +78,8 @@ func (r *rig) round(round int) {
 		var ends []func()
 		for _, f := range rest[:together] {
 			s := r.scene()
-			r.t.Logf("%s round %d: %s at %s for %v", time.Now().Format("15:04:05.000"), round, f.name, s.members[0].Name, lasts.Round(time.Millisecond))
+			r.note(round, f.name, fmt.Sprint(s.members[0].Name, " for ", lasts.Round(time.Millisecond)))
 			ends = append(ends, f.start(s))
-			r.counts.add("faults: "+f.name, 1)
-			r.counts.add("faults", 1)
 		}
 		time.Sleep(lasts)
 		for _, end := range ends {
@@ -95,6 +93,34 @@ func (r *rig) round(round int) {
 	w.stop()
 	w.verify(r.t, r.client, r.counts)
 	r.ledger = append(r.ledger, w.ledger...)
+}
+
+func (r *rig) note(round int, fault, where string) {
+	r.t.Logf("%s round %d: %s at %s", time.Now().Format("15:04:05.000"), round, fault, where)
+	r.counts.add("faults: "+fault, 1)
+	r.counts.add("faults", 1)
+}
+
+// damageMinority leaves the victims to mend themselves among the round's other faults.
+func (r *rig) damageMinority(round int) {
+	victims := r.scene().mortal()[:len(r.servers)/2]
+	marker := fmt.Sprint("marker of round ", round)
+	var goBack []func()
+	for _, m := range victims {
+		goBack = append(goBack, m.copyData())
+	}
+	// These are the entries that a disk forgets, or in which it rots.
+	for _, m := range victims {
+		m.markLog(r.client, marker)
+	}
+	restart := kill(victims...)
+	for i, m := range victims {
+		d := damages()[r.damaged%len(damages())]
+		r.damaged++
+		r.note(round, d.name, m.Name)
+		d.apply(m, goBack[i], marker)
+	}
+	restart()
 }
 
 // scene aims at the leader more often than chance would.

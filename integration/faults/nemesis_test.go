@@ -121,14 +121,28 @@ func handOver() fault {
 	}}
 }
 
-// wipe loses a voter for good, so it is used only on a whole cluster.
-func wipe() fault {
-	return fault{"wiped server", func(s scene) func() {
-		m := s.mortal()[0]
-		restart := kill(m)
-		m.Wipe()
-		return restart
+// tamperedSyncs stalls or fails the disk of a member that runs.
+func tamperedSyncs(name string, start func(*member)) fault {
+	return fault{name, func(s scene) func() {
+		i := slices.IndexFunc(s.members, (*member).Running)
+		start(s.members[i])
+		return s.members[i].thaw
 	}}
+}
+
+// damage is what may befall the files of a server while it is down. It costs a voter, so it is done
+// only to a minority of a whole cluster.
+type damage struct {
+	name  string
+	apply func(m *member, goBack func(), marker string)
+}
+
+func damages() []damage {
+	return []damage{
+		{"wiped server", func(m *member, _ func(), _ string) { m.Wipe() }},
+		{"rotted log", func(m *member, _ func(), marker string) { m.rot(marker) }},
+		{"rolled-back disk", func(_ *member, goBack func(), _ string) { goBack() }},
+	}
 }
 
 func between(rng *rand.Rand, low, high time.Duration) time.Duration {

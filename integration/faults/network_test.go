@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -54,6 +55,8 @@ type member struct {
 	*harness.Node
 	host     *host
 	filtered bool
+	// tracer is the strace that holds up or fails the agent's syncs, if any.
+	tracer *exec.Cmd
 }
 
 // place puts the nodes on the hosts, with empty disks. All join the servers, which come first.
@@ -86,25 +89,17 @@ func (m *member) filter(from []*member, rule string) {
 		strings.Join(harness.Addrs(nodesOf(from)...), ", "), rule), m.host.enter("nft", "-f", "-")...)
 }
 
+// isolate cuts the member off from the others, both ways in one step.
+func (m *member) isolate(others []*member) {
+	m.filtered = true
+	run(m.T, fmt.Sprintf("table ip faults {\nchain in {\ntype filter hook input priority 0\nip saddr { %s } drop\n}\n"+
+		"chain out {\ntype filter hook output priority 0\nip daddr { %[1]s } drop\n}\n}\n",
+		strings.Join(harness.Addrs(nodesOf(others)...), ", ")), m.host.enter("nft", "-f", "-")...)
+}
+
 func (m *member) unfilter() {
 	if m.filtered {
 		m.filtered = false
 		run(m.T, "", m.host.enter("nft", "delete", "table", "ip", "faults")...)
 	}
-}
-
-// fillDisk leaves no free block, and returns the function that frees them.
-func (m *member) fillDisk() (free func()) {
-	f, err := os.CreateTemp(m.host.disk, "filler")
-	if err != nil {
-		m.T.Fatal(err)
-	}
-	defer f.Close()
-	for chunk := make([]byte, 1<<20); err == nil; {
-		_, err = f.Write(chunk)
-	}
-	if !errors.Is(err, syscall.ENOSPC) {
-		m.T.Fatal(err)
-	}
-	return func() { _ = os.Remove(f.Name()) }
 }

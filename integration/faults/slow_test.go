@@ -16,8 +16,7 @@ import (
 const leastDelay, mostDelay = 25 * time.Millisecond, 75 * time.Millisecond
 
 func TestASlowLeaderIsNotTakenForADeadOne(t *testing.T) {
-	t.Parallel()
-	if !harness.Isolated(t) {
+	if !alone(t) {
 		return
 	}
 	c := harness.New(t)
