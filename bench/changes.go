@@ -136,8 +136,9 @@ func watched(path string, watchers int, ownTokens bool, change func(i int) load.
 			return err
 		}
 		for i := range watchers {
-			token, err := "", error(nil)
+			var token string
 			if ownTokens {
+				var err error
 				if token, err = newReader(ctx, c, i); err != nil {
 					return nil, err
 				}

@@ -28,10 +28,16 @@ func (c *Cache[V]) Read(ctx context.Context, key Key, req *rpc.Request, f Format
 	var deadline time.Time
 	if req.MinIndex > 0 {
 		deadline = time.Now().Add(jittered(req.MaxWait))
+		// A watcher that is back for more need not read first, if the wait is its own: the server then compares.
+		if last := c.store.lastGiven(key); last.index == req.MinIndex {
+			if w := c.begin(waitKeyOf(key, now, last.digest), now, last.index, f); w != nil {
+				return c.block(ctx, key, now, rpc.Meta{Index: last.index, Digest: last.digest}, w, deadline, f)
+			}
+		}
 	}
 	r, meta, err := c.fetch(ctx, key, now, f, req.MinIndex)
 	if err == nil && meta.Index <= req.MinIndex && req.MinIndex > 0 && repeatable(meta) {
-		return c.block(ctx, key, now, meta, deadline, f)
+		return c.block(ctx, key, now, meta, nil, deadline, f)
 	}
 	return r, meta, err
 }
@@ -40,7 +46,7 @@ func (c *Cache[V]) Read(ctx context.Context, key Key, req *rpc.Request, f Format
 func (c *Cache[V]) fetch(ctx context.Context, key Key, req rpc.Request, f Format[V], unwanted uint64) (*Result[V], rpc.Meta, error) {
 	r, meta, err := c.store.ask(ctx, key, req, c.store.likely(key), f, unwanted)
 	if err == nil && r != nil {
-		c.store.remember(key, r)
+		c.store.remember(key, r, meta.Index)
 	}
 	return r, meta, err
 }

@@ -91,6 +91,27 @@ func TestWatchersShareOneCallAndOneRendering(t *testing.T) {
 	}
 }
 
+func TestAWatcherThatComesBackMakesOneCallAndMissesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake(big("a"))
+		c := NewCache(NewStore[string](f, roomy))
+		expect(t, read(t.Context(), c, f, "", rpc.Options{}), outcome{"a", 1, nil})
+		out := watch(t.Context(), c, f, 1, 1, time.Hour)
+		f.put(big("b"))
+		if expect(t, <-out, outcome{"b", 2, nil}); f.calls.Load() != 2 {
+			t.Errorf("%d calls for a read and a change", f.calls.Load())
+		}
+		// What happens while it is away ends its next read at once, even if only the index has moved.
+		for i, text := range []string{"b", "c"} {
+			f.put(big(text))
+			if out = watch(t.Context(), c, f, 1, uint64(2+i), time.Hour); len(out) != 1 {
+				t.Fatalf("it blocks after %q", text)
+			}
+			expect(t, <-out, outcome{text, uint64(3 + i), nil})
+		}
+	})
+}
+
 func TestWatchersLeaveOneByOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFake("a")

@@ -50,7 +50,7 @@ func (f *fakeServer) now(req *rpc.Request) (*rpc.Response, <-chan struct{}, erro
 func (f *fakeServer) Call(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
 	f.calls.Add(1)
 	resp, changed, err := f.now(req)
-	if first := resp; err == nil && first.Index <= req.MinIndex {
+	if first := resp; err == nil && first.Index <= req.MinIndex && (req.Have == rpc.Digest{} || req.Have == first.Digest) {
 		f.blocked.Add(1)
 		defer f.blocked.Add(-1)
 		timeout := time.After(req.MaxWait)

@@ -26,7 +26,7 @@ func (s *Store[V]) Relay(ctx context.Context, key Key, req rpc.Request, f Format
 	switch r, err := s.tryTake(ctx, key, resp, nil, f); {
 	case err == nil:
 		leave()
-		s.remember(key, r)
+		s.remember(key, r, meta.Index)
 		return send(meta, r, nil)
 	case !errors.Is(err, ErrNoRoom):
 		return err

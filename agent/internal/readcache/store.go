@@ -65,6 +65,12 @@ func (k Key) at(digest rpc.Digest) resultKey {
 	return resultKey{k, digest}
 }
 
+// hint is what a read last gave.
+type hint struct {
+	digest rpc.Digest
+	index  uint64
+}
+
 // Store fetches results, and bounds the memory of all that are kept, followed, being fetched or being sent.
 type Store[V any] struct {
 	rpc    rpc.Caller
@@ -79,13 +85,13 @@ type Store[V any] struct {
 	used, kept int
 	order      list.List // of *Result[V], the least recently used first
 	// hints has what each Key last gave, with and without its token. A wrong hint costs only a transfer.
-	hints *simplelru.LRU[uint64, rpc.Digest]
+	hints *simplelru.LRU[uint64, hint]
 	seed  maphash.Seed
 }
 
 // NewStore returns an empty Store that reads through c. Results in use may take a quarter more than limits.Bytes.
 func NewStore[V any](c rpc.Caller, limits Limits) *Store[V] {
-	hints, _ := simplelru.NewLRU[uint64, rpc.Digest](4*max(limits.Entries, 1), nil) // fails only for a size below 1
+	hints, _ := simplelru.NewLRU[uint64, hint](4*max(limits.Entries, 1), nil) // fails only for a size below 1
 	return &Store[V]{
 		rpc: c, limits: limits, held: map[resultKey]*Result[V]{}, loads: map[resultKey]*load[V]{}, hints: hints, seed: maphash.MakeSeed(),
 		rendering: fair.NewGate(fair.Limits{Capacity: max(runtime.GOMAXPROCS(0)/2, 1), Queue: math.MaxInt, Patience: time.Hour}),
@@ -100,16 +106,36 @@ func (s *Store[V]) room() int { return s.limits.Bytes + s.limits.Bytes/4 }
 func (s *Store[V]) likely(key Key) *Result[V] {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	own, latest := s.hinted(key), s.hinted(key.at(rpc.Digest{}).subject)
+	own, latest := s.hinted(key, ownToken), s.hinted(key, anyToken)
 	if own == nil || (latest != nil && latest.base == own.key.digest) {
 		return latest
 	}
 	return own
 }
 
-func (s *Store[V]) hinted(key Key) *Result[V] {
-	digest, _ := s.hints.Get(maphash.Comparable(s.seed, key))
-	return s.held[key.at(digest)]
+// whose says which of a read's two hints is meant.
+type whose bool
+
+const ownToken, anyToken whose = false, true
+
+func (s *Store[V]) hintKey(key Key, w whose) uint64 {
+	if w == anyToken {
+		return ^maphash.Comparable(s.seed, key.at(rpc.Digest{}).subject)
+	}
+	return maphash.Comparable(s.seed, key)
+}
+
+func (s *Store[V]) hinted(key Key, w whose) *Result[V] {
+	last, _ := s.hints.Get(s.hintKey(key, w))
+	return s.held[key.at(last.digest)]
+}
+
+// lastGiven is the zero hint for a read whose result was not worth keeping.
+func (s *Store[V]) lastGiven(key Key) hint {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last, _ := s.hints.Get(s.hintKey(key, ownToken))
+	return last
 }
 
 func (s *Store[V]) find(key resultKey) *Result[V] {
@@ -118,18 +144,18 @@ func (s *Store[V]) find(key resultKey) *Result[V] {
 	return s.held[key]
 }
 
-// remember notes that a read gave r, and keeps r for the next.
-func (s *Store[V]) remember(key Key, r *Result[V]) {
+// remember notes that a read gave r with this index, and keeps r for the next.
+func (s *Store[V]) remember(key Key, r *Result[V], index uint64) {
 	if r.key.digest == (rpc.Digest{}) || r.small {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if last := s.hinted(key); last != nil && last.key != r.key && r.base != last.key.digest && last.base != r.key.digest {
+	if last := s.hinted(key, ownToken); last != nil && last.key != r.key && r.base != last.key.digest && last.base != r.key.digest {
 		s.forget(last)
 	}
-	s.hints.Add(maphash.Comparable(s.seed, key), r.key.digest)
-	s.hints.Add(maphash.Comparable(s.seed, r.key.subject), r.key.digest)
+	s.hints.Add(s.hintKey(key, ownToken), hint{r.key.digest, index})
+	s.hints.Add(s.hintKey(key, anyToken), hint{digest: r.key.digest})
 	s.keep(r)
 }
 

@@ -27,6 +27,10 @@ type waitKey struct {
 	digest      rpc.Digest
 }
 
+func waitKeyOf(key Key, req rpc.Request, digest rpc.Digest) waitKey {
+	return waitKey{key, req.Consistency, req.MaxStale, digest}
+}
+
 // sharedWait is one blocked RPC. Its result, meta and err are set before done is closed.
 type sharedWait[V any] struct {
 	done   chan struct{}
@@ -42,12 +46,16 @@ type sharedWait[V any] struct {
 func jittered(wait time.Duration) time.Duration { return wait + rand.N(max(wait, 0)/16+1) }
 
 // block waits until the result differs from the one that seen describes, or the deadline passes.
-func (c *Cache[V]) block(ctx context.Context, key Key, req rpc.Request, seen rpc.Meta, deadline time.Time, f Format[V]) (*Result[V], rpc.Meta, error) {
+// begun, if not nil, is a wait that stands in for the read that would have confirmed seen.
+func (c *Cache[V]) block(ctx context.Context, key Key, req rpc.Request, seen rpc.Meta, begun *sharedWait[V], deadline time.Time, f Format[V]) (*Result[V], rpc.Meta, error) {
 	timeout := time.NewTimer(time.Until(deadline))
 	defer timeout.Stop()
-	wk := waitKey{key, req.Consistency, req.MaxStale, seen.Digest}
+	wk := waitKeyOf(key, req, seen.Digest)
 	for doubts := 0; ; doubts++ {
-		w := c.join(wk, req, seen.Index, f)
+		w, unconfirmed := begun, begun != nil
+		if begun = nil; !unconfirmed {
+			w = c.join(wk, req, seen.Index, f)
+		}
 		select {
 		case <-w.done:
 		case <-timeout.C:
@@ -63,7 +71,8 @@ func (c *Cache[V]) block(ctx context.Context, key Key, req rpc.Request, seen rpc
 		// A restore and a change of token look like this, but so does an answer that was
 		// already on its way when this watcher made its own read. Only another read can tell.
 		r, meta, err := c.fetch(ctx, key, req, f, 0)
-		if (err != nil && !errors.Is(err, ErrNoRoom)) || meta.Digest != seen.Digest || meta.Index < seen.Index || doubts == maxDoubts {
+		if (err != nil && !errors.Is(err, ErrNoRoom)) || meta.Digest != seen.Digest || meta.Index < seen.Index || doubts == maxDoubts ||
+			(unconfirmed && meta.Index > seen.Index) {
 			return r, meta, err
 		}
 		seen = meta
@@ -73,15 +82,29 @@ func (c *Cache[V]) block(ctx context.Context, key Key, req rpc.Request, seen rpc
 func (c *Cache[V]) join(key waitKey, req rpc.Request, index uint64, f Format[V]) *sharedWait[V] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	w := c.waits[key]
-	if w == nil {
-		ctx, cancel := context.WithCancel(context.Background())
-		w = &sharedWait[V]{done: make(chan struct{}), cancel: cancel}
-		c.waits[key] = w
-		req.MinIndex, req.MaxWait, req.Have, req.Accepts = index, sharedMaxWait, key.digest, rpc.Pieces
-		go c.serve(ctx, key, w, req, f)
+	if w := c.waits[key]; w != nil {
+		w.watchers++
+		return w
 	}
-	w.watchers++
+	return c.start(key, req, index, f, c.nextChange)
+}
+
+// begin starts a wait that ends with the server's first answer, whatever that is. It returns nil if there already is one.
+func (c *Cache[V]) begin(key waitKey, req rpc.Request, index uint64, f Format[V]) *sharedWait[V] {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.waits[key] != nil {
+		return nil
+	}
+	return c.start(key, req, index, f, c.store.rpc.Call)
+}
+
+func (c *Cache[V]) start(key waitKey, req rpc.Request, index uint64, f Format[V], call rpc.CallerFunc) *sharedWait[V] {
+	ctx, cancel := context.WithCancel(context.Background())
+	w := &sharedWait[V]{done: make(chan struct{}), cancel: cancel, watchers: 1}
+	c.waits[key] = w
+	req.MinIndex, req.MaxWait, req.Have, req.Accepts = index, sharedMaxWait, key.digest, rpc.Pieces
+	go c.serve(ctx, key, w, req, f, call)
 	return w
 }
 
@@ -101,9 +124,9 @@ func (c *Cache[V]) retire(key waitKey, w *sharedWait[V]) {
 	}
 }
 
-func (c *Cache[V]) serve(ctx context.Context, key waitKey, w *sharedWait[V], req rpc.Request, f Format[V]) {
+func (c *Cache[V]) serve(ctx context.Context, key waitKey, w *sharedWait[V], req rpc.Request, f Format[V], call rpc.CallerFunc) {
 	defer close(w.done)
-	resp, err := c.nextChange(ctx, req)
+	resp, err := call(ctx, &req)
 	// Whoever begins to wait from now on may have seen a later result than this one.
 	c.mu.Lock()
 	if c.waits[key] == w {
@@ -119,15 +142,15 @@ func (c *Cache[V]) serve(ctx context.Context, key waitKey, w *sharedWait[V], req
 	switch r, err := c.store.take(ctx, key.Key, resp, c.store.find(key.at(key.digest)), f); {
 	case err == nil:
 		w.result, w.meta = r, resp.Meta
-		c.store.remember(key.Key, r)
+		c.store.remember(key.Key, r, resp.Index)
 	case !errors.Is(err, errNoBase) && !rpc.Retryable(&req, err):
 		w.err = err
 	}
 }
 
 // nextChange repeats a blocking read until its body changes or its index goes back.
-func (c *Cache[V]) nextChange(ctx context.Context, req rpc.Request) (*rpc.Response, error) {
-	for {
+func (c *Cache[V]) nextChange(ctx context.Context, first *rpc.Request) (*rpc.Response, error) {
+	for req := *first; ; {
 		began, attempt := time.Now(), req
 		resp, err := c.store.rpc.Call(ctx, &attempt)
 		if err != nil || !resp.Unchanged || resp.Index < req.MinIndex {
