@@ -110,13 +110,42 @@ func (b *bench) churn(ctx context.Context, p cluster.Product, ch churn) ([]strin
 	if err != nil {
 		return nil, err
 	}
+	idle, _ := measured(c, func() error { return rest(ctx, b.idle) })
 	defer b.startProfiles(ctx, c, ch.name)()
-	cpuBefore, bytesBefore := serverUsage(c)
-	clientBefore := c.Entry.Usage().CPU
-	times, note, err := work()
-	cpu, bytes := serverUsage(c)
-	each := func(total float64) string { return stats.Format(total / float64(max(times, 1))) }
-	return []string{each(float64(bytes-bytesBefore) / 1e3), each(millis(cpu - cpuBefore)), each(millis(c.Entry.Usage().CPU - clientBefore)), note}, err
+	var times int
+	var note string
+	busy, err := measured(c, func() (err error) {
+		times, note, err = work()
+		return err
+	})
+	var cells []string
+	for i, total := range busy.figures {
+		if b.idle > 0 {
+			total -= idle.figures[i] * busy.took.Seconds() / idle.took.Seconds()
+		}
+		cells = append(cells, stats.Format(max(total, 0)/float64(max(times, 1))))
+	}
+	return append(cells, note), err
+}
+
+// spending is what the agents used in some time: the servers' kB and CPU ms, and the client's CPU ms.
+type spending struct {
+	figures [3]float64
+	took    time.Duration
+}
+
+func measured(c *cluster.Cluster, during func() error) (spending, error) {
+	read := func() [3]float64 {
+		cpu, bytes := serverUsage(c)
+		return [3]float64{float64(bytes) / 1e3, millis(cpu), millis(c.Entry.Usage().CPU)}
+	}
+	before, began := read(), time.Now()
+	err := during()
+	s := spending{read(), time.Since(began)}
+	for i := range before {
+		s.figures[i] -= before[i]
+	}
+	return s, err
 }
 
 // watched makes five changes a second under watchers of path, and waits until all have seen the last.

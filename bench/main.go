@@ -83,6 +83,7 @@ func run(ctx context.Context, args []string, out, log io.Writer) error {
 		mode = b.changes
 		b.crowdFlags(fs, churnNames(), 3*time.Minute)
 		countFlag(fs, &b.watchers, "watchers", 1000, 9000, "watchers with one token; a tenth as many have their own")
+		fs.DurationVar(&b.idle, "idle", 2*time.Second, "how long the cost of doing nothing, which is taken off, is measured")
 	case "gossip":
 		mode = b.gossip
 		sizesFlag(fs, &b.members, "members", 2000, 100, 1000)

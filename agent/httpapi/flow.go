@@ -20,8 +20,8 @@ const (
 	// Replies from largeReply up take turns, and at most maxLargeReplies are under way.
 	largeReply      = 256 << 10
 	maxLargeReplies = 512
-	// A write that has taken writeTurn is waiting for its client, and gives its turn to the next.
-	writeTurn = 2 * time.Millisecond
+	// A write that has taken turnLength is waiting for its client, and gives its turn to the next.
+	turnLength = 2 * time.Millisecond
 
 	// Request bodies from largeBody up share bodyBudget.
 	largeBody  = 16 << 10
@@ -34,15 +34,17 @@ const (
 
 // gates keep large requests and replies from taking all of the agent's memory, or its processors from small ones.
 type gates struct {
-	bodies, replies, writes *fair.Gate
-	buffers                 *sync.Pool
+	bodies, replies, writes, filters *fair.Gate
+	buffers                          *sync.Pool
 }
 
 func newGates() gates {
+	half := max(runtime.GOMAXPROCS(0)/2, 1)
 	return gates{
+		filters: fair.NewGate(fair.Limits{Capacity: half, Queue: 256, Patience: patience}),
 		bodies:  fair.NewGate(fair.Limits{Capacity: bodyBudget, Queue: math.MaxInt, Patience: patience}),
 		replies: fair.NewGate(fair.Limits{Capacity: maxLargeReplies, Queue: 8 * maxLargeReplies, Patience: patience}),
-		writes:  fair.NewGate(fair.Limits{Capacity: max(runtime.GOMAXPROCS(0)/2, 1), Queue: math.MaxInt, Patience: time.Hour}),
+		writes:  fair.NewGate(fair.Limits{Capacity: half, Queue: math.MaxInt, Patience: time.Hour}),
 		buffers: &sync.Pool{New: func() any { return new([rpc.PartSize]byte) }},
 	}
 }
@@ -137,7 +139,7 @@ func (w *replyWriter) writePart(part []byte) error {
 		if err := g.Enter(w.c.Context(), w.flow, 1); err != nil {
 			return err
 		}
-		overdue := time.AfterFunc(writeTurn, func() { g.Leave(1) })
+		overdue := time.AfterFunc(turnLength, func() { g.Leave(1) })
 		defer func() {
 			if overdue.Stop() {
 				g.Leave(1)

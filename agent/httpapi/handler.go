@@ -106,11 +106,11 @@ func (h *Handler) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	h.meter.record(r, route, w.status, err, began)
 }
 
-func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route *Route, rest string) error {
+func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route *Route, rest string) (err error) {
+	defer recoverHalt(&err)
 	c := &Call{Writer: w, Request: r, Rest: rest, RPC: h.opts.RPC, handler: h, route: route}
 	defer c.freeBody()
 	if r.URL.RawQuery != "" {
-		var err error
 		// Dropping a parameter that does not parse could turn a conditional write into a plain one.
 		if c.Query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
 			return BadRequest("the query string is malformed; percent-encode its values")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -124,6 +125,19 @@ func TestATransactionCannotReturnWithoutBound(t *testing.T) {
 		newAgent(p, rpc.Pieces).ServeHTTP(w, httptest.NewRequest(http.MethodPut, "/v1/txn?token="+rootToken, strings.NewReader("["+ops[1:]+"]")))
 		if w.Code != want || (want == http.StatusOK && strings.Count(w.Body.String(), `"Key"`) != 4*trees) {
 			t.Errorf("%d trees: status %d, %.100s", trees, w.Code, w.Body)
+		}
+	}
+}
+
+func TestAServerRefusesAFilterThatIsTooCostlyForItsData(t *testing.T) {
+	p := newPair(t)
+	p.register(func() model.RegisterRequest {
+		return model.RegisterRequest{Node: "n", Address: "127.0.0.1", Check: &model.HealthCheck{Name: "c", Output: strings.Repeat("a", 100_000)}}
+	})
+	for field, want := range map[string]int{"Name": http.StatusOK, "Output": http.StatusBadRequest} {
+		got := newAgent(p, rpc.Pieces).get(t.Context(), rootToken, "health/state/any?filter="+url.QueryEscape(field+` matches "(.?){1000}x"`))
+		if got.status != want || strings.Contains(got.body, "the limit is 100000000 steps") != (want != http.StatusOK) {
+			t.Errorf("%s: %+v", field, got)
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/rpc"
 )
 
 // fakeCatalog holds one node's entries, whatever node is asked for.
@@ -31,6 +32,8 @@ type fakeCatalog struct {
 	// fail decides the error for a call; lose applies writes but reports an outage.
 	fail func(token string) error
 	lose bool
+	// busy refuses the read with which a full sync begins.
+	busy bool
 	// refuseRemoval, if set, is told of each removal, which then fails.
 	refuseRemoval func(token string)
 }
@@ -107,6 +110,9 @@ func (f *fakeCatalog) Deregister(_ context.Context, token string, req *model.Der
 func (f *fakeCatalog) NodeServices(_ context.Context, token, _ string) (*model.NodeServices, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.busy {
+		return nil, rpc.Errorf(rpc.RateLimited, "overloaded")
+	}
 	if err := f.begin(token); err != nil || f.node == nil {
 		return nil, err
 	}

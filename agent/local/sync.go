@@ -10,6 +10,7 @@ import (
 
 	"example.com/muster/agent/checks"
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/rpc"
 )
 
 const (
@@ -99,6 +100,11 @@ func (y *syncer) run(ctx context.Context) {
 		if full {
 			err = y.read(ctx)
 		}
+		// Servers that are too busy for the comparison can still take the changes.
+		postponed := rpc.Shed(err) && outage == nil && y.node != nil
+		if postponed {
+			err = nil
+		}
 		if err == nil {
 			nextOutput, err = y.push(ctx)
 		}
@@ -118,6 +124,8 @@ func (y *syncer) run(ctx context.Context) {
 			retry = min(retry, maxRetry*(interval/antiEntropyInterval))
 			nextFull = time.Now().Add(jitter(retry))
 			retry *= 2
+		case postponed:
+			nextFull = time.Now().Add(jitter(maxRetry))
 		case full && len(y.refused) > 0:
 			nextFull = time.Now().Add(jitter(retry))
 			retry = min(2*retry, interval)

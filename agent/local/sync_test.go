@@ -76,6 +76,17 @@ func TestOutageBacksOffUntilResync(t *testing.T) {
 	})
 }
 
+func TestChangesGoOnWhileTheServersRefuseReadsForLoad(t *testing.T) {
+	withNode(t, Config{}, func(t *testing.T, n *node) {
+		n.addService(web)
+		n.wantWrites("+web ttl=critical")
+		n.remote(func(f *fakeCatalog) { f.busy = true })
+		n.pass(2 * antiEntropyInterval)
+		n.beat("ttl", "passing", "")
+		n.wantWrites("ttl=passing")
+	})
+}
+
 func TestTokens(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newNode(t)

@@ -41,6 +41,8 @@ func TestCommand(t *testing.T) {
 		{"consul", compare + " -products tuned", 11 + 4},
 		{"etcd", compare + " -products etcd", 3 + 1},
 		{"scale", "scale -keys 300 -instances 100" + tiny, 2 + 4},
+		{"overload", "overload -products muster -only lists,patterns,deaf -keys 300 -instances 50 -duration 1s", 1},
+		{"changes", "changes -products muster -only tokens,crowd,prefix -keys 300 -instances 50 -watchers 20 -idle 0", 5},
 		{"steady", "steady" + tiny, 1},
 		{"gossip", "gossip -members 5 -duration 100ms", 1},
 		{"gossip out of time", "gossip -members 5 -timeout 1ns", 1},

@@ -4,11 +4,19 @@ import (
 	"fmt"
 	"regexp"
 	"regexp/syntax"
+
+	"example.com/muster/internal/rpc"
 )
 
 // MaxPatternSize bounds the instructions that all the regular expressions of one filter compile to.
 // A repeat counts in full, so that a few bytes can ask for thousands.
 const MaxPatternSize = 10_000
+
+// MaxSteps is the most that a request may spend on its filter. Whoever meters it refuses more with ErrTooCostly.
+const MaxSteps = 100_000_000
+
+// ErrTooCostly refuses a filter that has taken MaxSteps.
+var ErrTooCostly = rpc.Errorf(rpc.Invalid, "the filter is too costly for this much data: the limit is %d steps; simplify it, or narrow the request", MaxSteps)
 
 // The cost of the parts of a filter, in steps of roughly 10 ns.
 const (

@@ -14,8 +14,6 @@ const (
 	// smallSteps is the most that a small read takes, and largeSteps the most that any does.
 	smallSteps = 200_000
 	largeSteps = 2_000_000_000
-	// filterSteps is the most that a read may spend on its filter.
-	filterSteps = 100_000_000
 	// pauseSteps is how often a read looks whether its caller has gone, and lets other goroutines run.
 	pauseSteps = 50_000
 
@@ -23,10 +21,7 @@ const (
 	bytesPerStep = 2
 )
 
-var (
-	errOverLimit    = rpc.Errorf(rpc.TooLarge, "the read is too costly: the limit is %d steps, or %d rows; ask for less", largeSteps, largeSteps/rowSteps)
-	errCostlyFilter = rpc.Errorf(rpc.Invalid, "the filter is too costly for this much data: the limit is %d steps; simplify it, or narrow the request", filterSteps)
-)
+var errOverLimit = rpc.Errorf(rpc.TooLarge, "the read is too costly: the limit is %d steps, or %d rows; ask for less", largeSteps, largeSteps/rowSteps)
 
 // meter counts the work of one computation, and ends it from within. A nil meter counts nothing.
 type meter struct {
@@ -105,8 +100,8 @@ func Filter[T any](c *Context, expr string) (*filter.Filter[T], error) {
 	}
 	spent := 0
 	return f.Metered(func(steps int) {
-		if spent += steps; spent > filterSteps && c.meter != nil {
-			panic(stop{errCostlyFilter})
+		if spent += steps; spent > filter.MaxSteps && c.meter != nil {
+			panic(stop{filter.ErrTooCostly})
 		}
 		c.meter.spend(steps)
 	}), nil

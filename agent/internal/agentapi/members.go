@@ -11,7 +11,6 @@ import (
 	"example.com/muster/agent/httpapi"
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/internal/acl"
-	"example.com/muster/internal/filter"
 )
 
 // Member is a gossip member as Consul's API spells it.
@@ -54,7 +53,7 @@ func (o Options) members(c *httpapi.Call) error {
 	if err != nil {
 		return err
 	}
-	keep, err := filter.Compile[Member](c.Query.Get("filter"))
+	keep, err := httpapi.Filter[Member](c)
 	if err != nil {
 		return err
 	}

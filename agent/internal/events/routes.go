@@ -95,7 +95,7 @@ func (l *Log) list(c *httpapi.Call) error {
 	if err != nil {
 		return err
 	}
-	match, err := filter.Compile[*model.UserEvent](c.Query.Get("filter"))
+	match, err := httpapi.Filter[*model.UserEvent](c)
 	if err != nil {
 		return err
 	}

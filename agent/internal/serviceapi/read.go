@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"example.com/muster/agent/httpapi"
-	"example.com/muster/internal/filter"
 	"example.com/muster/internal/model"
 )
 
@@ -64,7 +63,7 @@ func (a api) checks(c *httpapi.Call, who caller) error {
 
 // sendMatching sends the entries that the caller may see and that pass ?filter=.
 func sendMatching[T any](c *httpapi.Call, all map[string]*T, visible func(*T) bool) error {
-	match, err := filter.Compile[*T](c.Query.Get("filter"))
+	match, err := httpapi.Filter[*T](c)
 	if err != nil {
 		return err
 	}
