@@ -95,6 +95,8 @@ type Server struct {
 	wanFailures           *lru.Cache[string, time.Time]
 	seed                  maphash.Seed
 
+	overloadNote overloadNote
+
 	changed notify.Signal
 
 	ctx  context.Context
@@ -156,7 +158,7 @@ func (s *Server) start() (err error) {
 	s.monitor = reach.New(s.lan, s.conns)
 	duties = s.register()
 	port.Serve(transport.ListenOptions{
-		TLS: o.TLS, Self: identity, RPC: s.calls, Raft: s.replica.Accept, OnTLSFailure: s.noteTLSFailure, Logger: s.log,
+		TLS: o.TLS, Self: identity, RPC: rpc.CallerFunc(s.answer), Raft: s.replica.Accept, OnTLSFailure: s.noteTLSFailure, Logger: s.log,
 		HandshakeTimeout: o.Limits.HandshakeTimeout, MaxConnsPerClient: o.Limits.MaxConnsPerClient, MaxRequest: o.Limits.MaxRequest,
 	})
 	s.onClose(func() error {

@@ -127,5 +127,5 @@ func (s *Server) judgeQuorum(st *standing.Standing) {
 
 // Troubles lists what is wrong with the servers' disks and data, and the warnings about the cluster.
 func (s *Server) Troubles() []fault.Fault {
-	return fault.Distinct(s.replica.Troubles(), s.monitor.Troubles())
+	return fault.Distinct(s.replica.Troubles(), s.overload(), s.monitor.Troubles())
 }

@@ -249,7 +249,7 @@ type Limits struct {
 	Requests              RequestLimits `key:"request_limits."`
 }
 
-// RequestLimits bounds the rate of HTTP requests that this agent takes.
+// RequestLimits bounds the rate of HTTP requests that this agent takes and, on a server, of other agents' calls.
 type RequestLimits struct {
 	// Mode is "disabled", "permissive" (count and log only) or "enforcing".
 	Mode      string  `key:"mode,reload"`

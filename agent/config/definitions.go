@@ -206,6 +206,7 @@ func watchSchema(w *model.WatchDefinition) schema {
 		"filter":              text(&w.Filter),
 		"key":                 text(&w.Key),
 		"prefix":              text(&w.Prefix),
+		"changes":             boolean(&w.Changes),
 		"service":             text(&w.Service),
 		"tag":                 texts(&w.Tags),
 		"passingonly":         boolean(&w.PassingOnly),

@@ -42,6 +42,7 @@ var catalog = map[Reason]reasonInfo{
 	ReasonDataUnconfirmed:      {weight: 52},
 	ReasonQuorumLost:           {weight: 50},
 	ReasonWritesStalled:        {weight: 48},
+	ReasonOverloaded:           {weight: 47},
 	ReasonUDPBlocked:           {weight: 45},
 	ReasonReleaseTooOld:        {weight: 43},
 	ReasonNoServers:            {weight: 40},

@@ -38,7 +38,7 @@ const (
 	ReasonQuorumLost           Reason = "quorum_lost"
 )
 
-// Reasons that the servers of a cluster report about their disks and their data.
+// Reasons that the servers of a cluster report about their disks, their data and their load.
 const (
 	ReasonDiskFull        Reason = "disk_full"
 	ReasonDiskNearlyFull  Reason = "disk_nearly_full"
@@ -48,5 +48,6 @@ const (
 	ReasonDataUnconfirmed Reason = "data_unconfirmed"
 	ReasonReplicasDiffer  Reason = "replicas_differ"
 	ReasonWritesStalled   Reason = "writes_stalled"
+	ReasonOverloaded      Reason = "overloaded"
 	ReasonReleaseTooOld   Reason = "release_too_old"
 )

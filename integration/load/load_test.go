@@ -54,6 +54,16 @@ func TestTheServersLimitAgentsAndSayWho(t *testing.T) {
 		t.Errorf("%d of 100 writes were refused", refused)
 	}
 
+	for _, n := range []*harness.Node{client, server} {
+		harness.Eventually(t, "the reason on "+n.Name, func() error {
+			if said := n.Join(); said["reason"] != "overloaded" || !strings.Contains(said["detail"], "careless") || !strings.Contains(said["detail"], "KV.Apply") {
+				return fmt.Errorf("%v", said)
+			}
+			return nil
+		})
+	}
+	harness.Contains(t, client.TryCLI("doctor").Output(), "is refusing calls")
+
 	var top model.TopReport
 	if err := json.Unmarshal([]byte(client.CLI("top", "-format=json")), &top); err != nil {
 		t.Fatal(err)

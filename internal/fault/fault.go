@@ -38,6 +38,7 @@ const (
 	DataUnconfirmed Code = "data_unconfirmed"
 	ReplicasDiffer  Code = "replicas_differ"
 	WritesStalled   Code = "writes_stalled"
+	Overloaded      Code = "overloaded"
 	ReleaseTooOld   Code = "release_too_old"
 )
 
@@ -51,7 +52,7 @@ const (
 // Troubles lists the codes that the servers report, warnings included.
 func Troubles() []Code {
 	return []Code{
-		DiskFull, DiskNearlyFull, DiskStalled, DiskFailing, DataDamaged, DataUnconfirmed, ReplicasDiffer, WritesStalled, ReleaseTooOld,
+		DiskFull, DiskNearlyFull, DiskStalled, DiskFailing, DataDamaged, DataUnconfirmed, ReplicasDiffer, WritesStalled, Overloaded, ReleaseTooOld,
 		NoFailureTolerance, UpgradeUnfinished, Mended,
 	}
 }
