@@ -29,9 +29,11 @@ func (p *Pool) SetCluster(cluster string) {
 // SetServer is SetCluster for a server whose raft ID may have changed, as it does when the server mends itself.
 func (p *Pool) SetServer(raftID, cluster string) {
 	p.mu.Lock()
-	p.self.RaftID = raftID
+	p.self.RaftID, p.self.Pinned = raftID, p.opts.Pin != ""
 	p.mu.Unlock()
-	p.SetCluster(cluster)
+	if p.retag.Ring(); cluster != "" {
+		p.SetCluster(cluster)
+	}
 }
 
 // bind moves the fence. The caller holds p.mu.

@@ -35,26 +35,29 @@ func (r *Replica) judgeState(n *consensus.Node, others map[string]Status) error 
 	return nil
 }
 
-// audit reports whether this server's state may be copied to another. It first compares it with a third's, if one is there.
+// audit reports whether this server's state may be copied to another. It first compares it with the rest, as far as they are there.
 func (r *Replica) audit(l *life, to string) bool {
 	n := l.node
-	third := func() bool {
+	thirds := func() (count int) {
 		for id, st := range r.survey.answersTo(n) {
 			if id != to && st.Checksum.Index != 0 && !st.Absent {
-				return true
+				count++
 			}
 		}
-		return false
+		return count
 	}
 	if !r.opts.Trial.Has(consensus.GuardChecksum) {
 		return true
 	}
-	for index, began := n.Checksum().Index, time.Now(); third() && !r.survey.comparedAt(index, to) && time.Since(began) < auditWait; {
+	index := n.Checksum().Index
+	for began := time.Now(); len(r.survey.comparedAt(index, to)) < thirds() && time.Since(began) < auditWait; {
 		r.survey.hurry.Ring()
 		if !notify.Sleep(l.ctx, auditWait/20, nil) {
 			return false
 		}
 	}
 	agrees, differs := r.survey.comparisons(n)
+	// A server that is behind agrees with any state that has gone bad since.
+	agrees = among(agrees, r.survey.comparedAt(index, to))
 	return len(differs) == 0 || isMajority(append(agrees, n.ID()), n.Voters())
 }

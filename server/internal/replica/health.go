@@ -30,7 +30,7 @@ const (
 type health struct {
 	renewal   atomic.Pointer[raftstore.Renewal]
 	mendError atomic.Pointer[error]
-	// quietTicks counts the ticks with no leader.
+	// quietTicks counts the ticks with no leader that commits.
 	quietTicks atomic.Int64
 
 	mu    sync.Mutex
@@ -44,11 +44,16 @@ func (h *health) leaderless() time.Duration {
 	return time.Duration(h.quietTicks.Load()) * disk.TickEvery
 }
 
+func (r *Replica) hasWorkingLeader(n *consensus.Node) bool {
+	leader := n.Leader()
+	return leader != "" && n.Stuck() == 0 && !r.survey.statuses()[leader].Stuck
+}
+
 // report tells the log, and whoever watches News, when the troubles change.
 func (r *Replica) report() {
 	var last []fault.Fault
 	for tick := 0; notify.Sleep(r.ctx, disk.TickEvery, nil); tick++ {
-		if n := r.node(); n == nil || n.Raft() == nil || n.Leader() != "" {
+		if n := r.node(); n == nil || n.Raft() == nil || r.hasWorkingLeader(n) {
 			r.health.quietTicks.Store(0)
 		} else {
 			r.health.quietTicks.Add(1)

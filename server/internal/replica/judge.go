@@ -50,7 +50,7 @@ func (r *Replica) supervise(l *life) {
 func (r *Replica) judge(l *life, others map[string]Status) error {
 	n, end, voters := l.node, l.store.End(), r.Voters()
 	for id, st := range others {
-		if st.Held > end.Index {
+		if st.Held > end.Index && r.opts.Trial.Has(consensus.GuardCommitted) {
 			return verdictf("it has gone back to entry %d, after acknowledging entry %d to %s", end.Index, st.Held, r.peers.Describe(id))
 		}
 	}

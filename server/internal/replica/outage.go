@@ -87,9 +87,7 @@ func (r *Replica) recover() {
 			err = r.open()
 		}
 		if r.reopened = time.Now(); err == nil {
-			if self := r.self.Load(); self.cluster != "" {
-				r.peers.Announce(self.id, self.cluster)
-			}
+			r.peers.Announce(r.ID(), r.Cluster())
 			return
 		}
 		r.goDown(err, o.servers)

@@ -46,7 +46,7 @@ type Peers interface {
 	Silent(id string) bool
 	// Cluster is the cluster whose gossip this server takes, whether or not it is a member.
 	Cluster() string
-	// Announce tells gossip who this server is now.
+	// Announce tells gossip who this server is now. cluster is empty if it has none yet.
 	Announce(id, cluster string)
 }
 

@@ -55,6 +55,8 @@ type Status struct {
 	Leader     string
 	// Leading says that a majority has just confirmed it as leader, and Disowns that its log lacks the asker's entry.
 	Leading, Disowns bool
+	// Stuck says that it leads, and commits nothing.
+	Stuck bool
 	// Held is an entry that the asker once acknowledged to it, and so must have.
 	Held uint64
 
@@ -66,9 +68,10 @@ type Status struct {
 }
 
 type comparison struct {
-	same  bool
-	index uint64
-	at    time.Time
+	same bool
+	// base is the snapshot that this server's state had been loaded from.
+	base, index uint64
+	at          time.Time
 }
 
 // survey holds the answers of the last round.
@@ -101,11 +104,12 @@ func (s *survey) answersTo(n *consensus.Node) map[string]Status {
 }
 
 func (s *survey) comparisons(n *consensus.Node) (agrees, differs []string) {
+	base := n.Checksum().Base
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, id := range slices.Sorted(maps.Keys(s.compared)) {
 		switch c := s.compared[id]; {
-		case s.node != n:
+		case s.node != n || c.base != base:
 		case c.same:
 			agrees = append(agrees, id)
 		default:
@@ -115,16 +119,16 @@ func (s *survey) comparisons(n *consensus.Node) (agrees, differs []string) {
 	return agrees, differs
 }
 
-// comparedAt reports whether any server but one has been compared at that index or later.
-func (s *survey) comparedAt(index uint64, except string) bool {
+// comparedAt lists the servers, but one, that have been compared at that index or later.
+func (s *survey) comparedAt(index uint64, except string) (ids []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for id, c := range s.compared {
 		if id != except && c.index >= index {
-			return true
+			ids = append(ids, id)
 		}
 	}
-	return false
+	return ids
 }
 
 func (r *Replica) runSurveys() {
@@ -142,8 +146,9 @@ func (r *Replica) runSurveys() {
 
 func (r *Replica) surveyOnce(n *consensus.Node, strict bool) {
 	q := Question{Strict: strict}
+	var base uint64
 	if n != nil {
-		q.Committed = n.Committed()
+		q.Committed, base = n.Committed(), n.Checksum().Base
 	}
 	var ids []string
 	for _, m := range r.peers.All() {
@@ -166,7 +171,7 @@ func (r *Replica) surveyOnce(n *consensus.Node, strict bool) {
 		// A server that is ahead can be compared once this one has come as far.
 		for _, c := range []consensus.Checksum{now.Checksum, s.byID[id].Checksum} {
 			if same, known := n.Compare(c); known && !now.Absent {
-				s.compared[id] = comparison{same, c.Index, time.Now()}
+				s.compared[id] = comparison{same, base, c.Index, time.Now()}
 				break
 			}
 		}
@@ -218,6 +223,7 @@ func (r *Replica) status(ctx context.Context, asker string, q Question) Status {
 	}
 	n := l.node
 	if n.Leading() {
+		st.Stuck = n.Stuck() > 0
 		ctx, cancel := context.WithTimeout(ctx, surveyWait/2)
 		defer cancel()
 		st.Leading = n.Confirm(ctx, q.Strict) == nil

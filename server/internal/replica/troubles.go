@@ -169,8 +169,8 @@ func (r *Replica) clusterTroubles() (troubles []fault.Fault) {
 		troubles = append(troubles, *fault.New(fault.WritesStalled, "the leader %s has been unable to commit a write for over %v", r.opts.Name, consensus.StuckAfter).
 			Fix("look at the disks of the servers, and at the network between their RPC ports"))
 	}
-	if r.health.leaderless() > leaderlessAfter && slices.Contains(n.Voters(), n.ID()) {
-		troubles = append(troubles, *fault.New(fault.WritesStalled, "%s has had no leader for over %v", r.opts.Name, leaderlessAfter).
+	if n.Leader() == "" && r.health.leaderless() > leaderlessAfter && slices.Contains(n.Voters(), n.ID()) {
+		troubles = append(troubles, *fault.New(fault.WritesStalled, "%s has had no leader that commits for over %v", r.opts.Name, leaderlessAfter).
 			Fix("let every server reach every other on the RPC port, both ways, and look at their disks and their load"))
 	}
 	if n.Leading() && r.opts.Dir.Path() != "" {
