@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -72,7 +71,13 @@ func (a *Agent) prepareLoop(j *joiner, setting, file string, discovered func()) 
 // standing adds the servers' troubles, and what the node does not know of: a certificate that cannot be had.
 func (a *Agent) standing() standing.Standing {
 	st := a.node.Standing()
-	st.Faults = append(st.Faults, slices.DeleteFunc(a.node.Troubles(), func(f fault.Fault) bool { return f.Code.IsWarning() })...)
+	for _, f := range a.node.Troubles() {
+		if f.Code.IsWarning() {
+			st.Warnings = append(st.Warnings, f)
+		} else {
+			st.Faults = append(st.Faults, f)
+		}
+	}
 	if a.autocert == nil || a.autocert.Ready() {
 		return st
 	}

@@ -53,6 +53,8 @@ type Status struct {
 	// Findings come from watching the members. Notices are about other agents that called this one.
 	Findings []Finding
 	Notices  []Finding
+	// Warnings are about the cluster, and never the reason.
+	Warnings []Finding
 }
 
 // SourceStatus is the last result of one source.
@@ -97,6 +99,7 @@ func (l *Loop) status(now time.Time) Status {
 		State: l.state(), Setting: l.opts.Setting, Server: st.Server, OtherMembers: st.Others,
 		ServersAlive: st.ServersAlive, ServersExpected: st.ServersExpected, ClusterID: st.ClusterID, Leader: st.Leader,
 		Waiting: st.Waiting, Attempts: l.attempts, NextAttemptIn: -1, Findings: findings(st.Faults), Notices: findings(st.Notices),
+		Warnings: findings(st.Warnings),
 	}
 	var next time.Time
 	if !l.joined() {

@@ -45,6 +45,16 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach every voter"
           description: "The cluster can bear fewer failures. Find the server with 'agent members', and restart or replace it."
+      # Every agent exports this; the servers are enough.
+      - alert: MusterServerTrouble
+        expr: >-
+          max by (job, reason) (consul_cluster_troubles{reason!~"no_failure_tolerance|upgrade_unfinished"}
+          and on (job, instance) consul_server_is_leader) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A server reports {{ $labels.reason }}"
+          description: "Run 'agent info' on any agent: health names the server, the path and the fix."
       - alert: MusterLeaderFlapping
         expr: changes(consul_server_is_leader[15m]) > 3
         labels: {severity: warning}

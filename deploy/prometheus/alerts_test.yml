@@ -146,3 +146,17 @@ tests:
             exp_annotations:
               summary: "Over 5% of DNS queries to a fail"
               description: "Check that the agent reaches a server, and that its recursors answer."
+  - interval: 1m
+    input_series:
+      - {series: 'consul_cluster_troubles{instance="a",reason="disk_full"}', values: 1x40}
+      - {series: 'consul_cluster_troubles{instance="a",reason="disk_stalled"}', values: 0x40}
+      - {series: 'consul_cluster_troubles{instance="a",reason="upgrade_unfinished"}', values: 1x40}
+      - {series: 'consul_server_is_leader{instance="a"}', values: 0x40}
+    alert_rule_test:
+      - alertname: MusterServerTrouble
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: "disk_full"}
+            exp_annotations:
+              summary: "A server reports disk_full"
+              description: "Run 'agent info' on any agent: health names the server, the path and the fix."

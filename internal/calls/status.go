@@ -24,6 +24,8 @@ type Pong struct {
 	CommittedIndex uint64 `since:"2" codec:",omitempty"`
 	// Unfit says that the server's disk or data keeps it from leading.
 	Unfit bool `since:"2" codec:",omitempty"`
+	// Upgraded says that the server's cluster has left release 0.1.0 behind, which it knows even before it has a leader.
+	Upgraded bool `since:"2" codec:",omitempty"`
 	// Troubles are what is wrong with the server and, from a leader, with the cluster. Every agent shows them.
 	Troubles []fault.Fault `since:"2" codec:",omitempty"`
 }

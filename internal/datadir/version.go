@@ -51,11 +51,17 @@ func (d *Dir) checkVersion() (versioned bool, err error) {
 
 // RaiseVersion makes releases that do not know a format refuse the directory.
 func (d *Dir) RaiseVersion(version int) error {
-	text, _ := d.readWord(versionFile)
-	if now, err := strconv.Atoi(text); err == nil && now >= version {
+	if d.Format() >= version {
 		return nil
 	}
 	return d.writeVersion(version)
+}
+
+// Format returns the directory's format, or 0 if that cannot be read.
+func (d *Dir) Format() int {
+	text, _ := d.readWord(versionFile)
+	version, _ := strconv.Atoi(text)
+	return version
 }
 
 func (d *Dir) writeVersion(version int) error {

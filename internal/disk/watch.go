@@ -99,6 +99,13 @@ func (w *Watch) Roomy(free int64) {
 	}
 }
 
+// Want says that a write which found no room was part of a file of this size, which has been removed again.
+func (w *Watch) Want(size int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.wanted = max(w.wanted, size)
+}
+
 // Fail makes the Watch refuse every later change.
 func (w *Watch) Fail(err error) {
 	w.mu.Lock()

@@ -32,4 +32,6 @@ type Standing struct {
 	// Faults are this agent's problems; Notices are those of agents that called it.
 	Faults  []fault.Fault
 	Notices []fault.Fault
+	// Warnings are the servers', about what is not wrong yet.
+	Warnings []fault.Fault
 }

@@ -23,6 +23,25 @@ func NewCache[V any](s *Store[V]) *Cache[V] {
 
 // Read gives what calling req and rendering the response would. A blocking req must have a MaxWait.
 func (c *Cache[V]) Read(ctx context.Context, key Key, req *rpc.Request, f Format[V]) (*Result[V], rpc.Meta, error) {
+	r, meta, err := c.await(ctx, key, req, f)
+	if err == nil && older(meta, req) {
+		return c.fetch(ctx, key, floored(*req), f, 0)
+	}
+	return r, meta, err
+}
+
+// older reports whether a result may come from a server that is behind what the caller has seen.
+func older(meta rpc.Meta, req *rpc.Request) bool {
+	return req.Consistency == rpc.Stale && max(meta.Index, meta.AsOf) < req.MinIndex
+}
+
+// floored keeps the caller's index and does not wait. A server that is behind then catches up, or asks the leader.
+func floored(req rpc.Request) rpc.Request {
+	req.MaxWait = time.Nanosecond
+	return req
+}
+
+func (c *Cache[V]) await(ctx context.Context, key Key, req *rpc.Request, f Format[V]) (*Result[V], rpc.Meta, error) {
 	now := *req
 	now.MinIndex, now.MaxWait = 0, 0
 	var deadline time.Time
@@ -36,6 +55,9 @@ func (c *Cache[V]) Read(ctx context.Context, key Key, req *rpc.Request, f Format
 		}
 	}
 	r, meta, err := c.fetch(ctx, key, now, f, req.MinIndex)
+	if err == nil && older(meta, req) {
+		r, meta, err = c.fetch(ctx, key, floored(*req), f, req.MinIndex)
+	}
 	if err == nil && meta.Index <= req.MinIndex && req.MinIndex > 0 && repeatable(meta) {
 		return c.block(ctx, key, now, meta, nil, deadline, f)
 	}

@@ -17,7 +17,8 @@ func (s *Store[V]) Relay(ctx context.Context, key Key, req rpc.Request, f Format
 	}
 	leave := sync.OnceFunc(func() { s.relays.Leave(1) })
 	defer leave()
-	req.Accepts, req.MinIndex, req.MaxWait = rpc.Pieces, 0, 0
+	req = floored(req)
+	req.Accepts = rpc.Pieces
 	resp, err := s.rpc.Call(ctx, &req)
 	if err != nil {
 		return err

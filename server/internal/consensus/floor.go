@@ -2,6 +2,7 @@ package consensus
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -86,7 +87,11 @@ func (n *Node) above(reaches func(Floor) bool) bool {
 	defer f.asking.Unlock()
 	if time.Since(f.heardAt) > askEvery {
 		f.heard = Floor{}
-		for _, pong := range n.ask(n.Voters()) {
+		pongs := n.ask(n.Voters())
+		if n.opts.Store.Unrecorded() && !n.opts.Store.Vouched() && !n.mayBeFirstUpgrade(pongs) {
+			return false
+		}
+		for _, pong := range pongs {
 			end := raftstore.Position{Term: pong.LastTerm, Index: pong.LastIndex}
 			// One that cannot lead is not waited for, beyond what it knows to be committed.
 			if pong.Unfit {
@@ -104,6 +109,23 @@ func (n *Node) above(reaches func(Floor) bool) bool {
 	}
 	return time.Since(f.firstRefusal) > patience
 }
+
+// ErrBeforeUpgrade halts a node whose data is release 0.1.0's, in a cluster whose every server had been upgraded.
+var ErrBeforeUpgrade = errors.New("it is from before the upgrade")
+
+// mayBeFirstUpgrade tells a server's first start on this release from the return of a copy that was made before it.
+func (n *Node) mayBeFirstUpgrade(pongs map[string]calls.Pong) bool {
+	for _, pong := range pongs {
+		if pong.Upgraded {
+			n.Halt(ErrBeforeUpgrade)
+			return false
+		}
+	}
+	return len(pongs) > 0 || len(n.Voters()) < 2
+}
+
+// Wary reports whether the server has yet to catch up with a leader since it started.
+func (n *Node) Wary() bool { return n.floor.wary.Load() }
 
 // ask pings the other servers among ids, and returns the answers that come at once.
 func (n *Node) ask(ids []string) map[string]calls.Pong {

@@ -36,17 +36,6 @@ func (n *Node) Challenged() *Challenge {
 	return nil
 }
 
-// Source returns the server that this one last copied its state from, unless that has been forgotten.
-func (n *Node) Source() string {
-	if id := n.link.source.Load(); id != nil {
-		return *id
-	}
-	return ""
-}
-
-// ForgetSource says that the copy has been proved right.
-func (n *Node) ForgetSource() { n.link.source.Store(nil) }
-
 // Consumer gives raft only the messages that have passed admit.
 func (l *link) Consumer() <-chan raft.RPC { return l.admitted }
 
@@ -290,7 +279,7 @@ func (l *link) review(m raft.RPC, answer raft.RPCResponse) {
 		}
 	case *raft.InstallSnapshotResponse:
 		if resp.Success {
-			l.source.Store(new(string(m.Command.(*raft.InstallSnapshotRequest).ID)))
+			store.SetSource(string(m.Command.(*raft.InstallSnapshotRequest).ID))
 		}
 	default:
 		return

@@ -50,7 +50,6 @@ type link struct {
 	// stalled rings while the disk is.
 	stalled   notify.Bell
 	challenge atomic.Pointer[Challenge]
-	source    atomic.Pointer[string]
 
 	mu        sync.Mutex
 	followers map[raft.ServerID]follower

@@ -1,6 +1,7 @@
 package consensus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -30,14 +31,30 @@ var ErrStuck = rpc.Errorf(rpc.NoLeader, "%v that can commit writes", rpc.ErrNoLe
 // propose hands raft one request and waits for it, for a bounded time. Its error says whether it may still take effect.
 func (n *Node) propose(ctx context.Context, size int, submit func(*raft.Raft) raft.Future) error {
 	weight := min(int64(size+writeOverhead), writeRoom)
-	if err := n.room.Acquire(ctx, weight); err != nil {
+	if err := n.enter(ctx, weight); err != nil {
 		return err
 	}
 	defer n.room.Release(weight)
-	if err := n.writable(); err != nil {
-		return err
-	}
 	return translate(n.futures.commit(submit(n.Raft())))
+}
+
+// enter takes room for a write that may go ahead.
+func (n *Node) enter(ctx context.Context, weight int64) error {
+	if !n.room.TryAcquire(weight) {
+		limited, cancel := context.WithTimeout(ctx, abandonAfter)
+		defer cancel()
+		if err := n.writable(); err != nil {
+			return err
+		}
+		if n.room.Acquire(limited, weight) != nil {
+			return cmp.Or(ctx.Err(), ErrStuck)
+		}
+	}
+	err := cmp.Or(ctx.Err(), n.writable())
+	if err != nil {
+		n.room.Release(weight)
+	}
+	return err
 }
 
 func (n *Node) writable() error {
@@ -90,16 +107,13 @@ func (n *Node) Reconfigure(ctx context.Context, change Change, id string) error 
 // Restore replaces the cluster's state with a snapshot. Readers see it only once a majority has it.
 func (n *Node) Restore(ctx context.Context, meta *raft.SnapshotMeta, data io.Reader) error {
 	// Raft erases this server's log first, so a leader that has already lost its majority must not start.
-	if err := n.Barrier(ctx); err != nil {
+	// And with no write in progress, none is left in doubt.
+	if n.Barrier(ctx) != nil || n.enter(ctx, writeRoom) != nil {
 		return rpc.Errorf(rpc.Internal, "nothing was restored, since the leader could not reach a majority (%v)", rpc.ErrNoLeader)
 	}
-	// With no write in progress, none is left in doubt.
-	if err := n.room.Acquire(ctx, writeRoom); err != nil {
-		return err
-	}
+	defer n.room.Release(writeRoom)
 	r, done := n.Raft(), make(chan error, 1)
 	go func() {
-		defer n.room.Release(writeRoom)
 		err := r.Restore(meta, &restoreReader{Reader: data, node: n}, restoreWait)
 		// Raft goes on as if it had emptied its log.
 		if n.restored(); !n.opts.Store.Continuous() {
@@ -119,6 +133,8 @@ func (n *Node) awaitRestore(done <-chan error, size int64) (err error) {
 	select {
 	case err = <-done:
 	case <-limit.C:
+		// This server can commit nothing else until they do. The others still have the old state, and can go on from that.
+		n.abdicate(n.Voters())
 		err = errors.New("no majority has taken the snapshot in time")
 	case <-n.running.Done():
 		err = raft.ErrRaftShutdown

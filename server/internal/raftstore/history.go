@@ -20,11 +20,21 @@ func (p Position) Compare(o Position) int {
 
 // End returns the last entry that the log or a snapshot holds. It does not touch the disk.
 func (s *Store) End() Position {
-	snapshot := s.Snapshots.Newest()
-	if end := s.Log.end(); end.Index > snapshot.Index && s.Continuous() {
+	snapshot, end, continuous := s.extent()
+	if continuous && end.Index > snapshot.Index {
 		return end
 	}
 	return snapshot
+}
+
+// extent gives the snapshot and the log as they were at one instant.
+func (s *Store) extent() (snapshot, end Position, continuous bool) {
+	for {
+		snapshot = s.Snapshots.Newest()
+		if end, continuous = s.Log.after(snapshot); snapshot == s.Snapshots.Newest() {
+			return snapshot, end, continuous
+		}
+	}
 }
 
 // TermAt returns an entry's term, unless it has been compacted or is yet to come. It does not touch the disk.
@@ -37,10 +47,8 @@ func (s *Store) TermAt(index uint64) (uint64, bool) {
 
 // Continuous reports whether the log is empty, or goes on from the newest snapshot.
 func (s *Store) Continuous() bool {
-	first, _ := s.Log.bounds()
-	snapshot := s.Snapshots.Newest()
-	term, held := s.Log.termAt(snapshot.Index)
-	return first == 0 || first > snapshot.Index || (held && term == snapshot.Term)
+	_, _, continuous := s.extent()
+	return continuous
 }
 
 // Configuration is a set of servers, and the entry that made it.

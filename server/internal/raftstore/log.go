@@ -118,13 +118,16 @@ func (l *Log) termAt(index uint64) (uint64, bool) {
 	return o.term, ok
 }
 
-func (l *Log) end() Position {
+// after returns the log's end, and whether the log is empty or goes on from the snapshot.
+func (l *Log) after(snapshot Position) (end Position, continuous bool) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	if n := len(l.outlines); n > 0 {
-		return Position{l.outlines[n-1].term, l.first + uint64(n) - 1}
+	n := uint64(len(l.outlines))
+	if n == 0 {
+		return end, true
 	}
-	return Position{}
+	at := snapshot.Index - l.first
+	return Position{l.outlines[n-1].term, l.first + n - 1}, l.first > snapshot.Index || (at < n && l.outlines[at].term == snapshot.Term)
 }
 
 func (l *Log) lastConfiguration() uint64 {

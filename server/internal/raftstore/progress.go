@@ -10,8 +10,12 @@ import (
 	"example.com/muster/internal/disk"
 )
 
-// ProgressFile is rewritten every few seconds. Removing it ends any doubt about the folder.
-const ProgressFile = datadir.RaftDir + "/progress"
+const (
+	// progressFile is rewritten every few seconds.
+	progressFile = datadir.RaftDir + "/progress"
+	// VouchFile is made by an operator, to say that the folder is the server's latest. It counts once.
+	VouchFile = datadir.RaftDir + "/latest"
+)
 
 // progress guards against a server that has forgotten what it acknowledged, which raft assumes cannot happen.
 type progress struct {
@@ -21,17 +25,24 @@ type progress struct {
 	File string `json:"file"`
 	// Doubt says why this server may have forgotten entries or votes. It stays until the server has caught up.
 	Doubt string `json:"doubt,omitempty"`
+	// Source is the server whose snapshot this one installed, until every voter has agreed with the result.
+	Source string `json:"source,omitempty"`
+	// Unrecorded marks data that release 0.1.0 left, which may be a copy, until the server has caught up.
+	Unrecorded bool `json:"unrecorded,omitempty"`
 }
 
 func (s *Store) loadProgress(garbledEnd bool) error {
 	p, identity, err := readProgress(s.dir)
 	end := s.End()
 	switch {
+	case errors.Is(err, fs.ErrNotExist) && end.Index == 0:
+	case errors.Is(err, fs.ErrNotExist) && s.dir.Format() > 1:
+		p.Doubt = "its record of progress is missing"
 	case errors.Is(err, fs.ErrNotExist):
 		// Release 0.1.0 kept no record, and installed snapshots without waiting for them to be committed.
-		p.Committed = s.Snapshots.Newest()
+		p.Committed, p.Unrecorded = s.Snapshots.Newest(), true
 	case errors.Is(err, fs.ErrPermission):
-		return cannotOpen(s.dir, ProgressFile, err)
+		return cannotOpen(s.dir, progressFile, err)
 	case err != nil:
 		p = progress{Doubt: "its record of progress is unreadable"}
 	case p.Committed.Index > end.Index:
@@ -53,10 +64,10 @@ func (s *Store) loadProgress(garbledEnd bool) error {
 }
 
 func readProgress(dir *datadir.Dir) (p progress, identity string, _ error) {
-	if e, err := dir.FS().Stat(dir.Join(ProgressFile)); err == nil && !e.Type.IsRegular() {
+	if e, err := dir.FS().Stat(dir.Join(progressFile)); err == nil && !e.Type.IsRegular() {
 		return p, "", datadir.ErrNotFile
 	}
-	f, err := dir.FS().Open(dir.Join(ProgressFile), os.O_RDONLY)
+	f, err := dir.FS().Open(dir.Join(progressFile), os.O_RDONLY)
 	if err != nil {
 		return p, "", err
 	}
@@ -86,7 +97,41 @@ func (s *Store) Doubt() string {
 func (s *Store) Trust() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.progress.Doubt = ""
+	s.progress.Doubt, s.progress.Unrecorded = "", false
+}
+
+// Unrecorded reports whether the data is as release 0.1.0 left it, or has not been caught up since.
+func (s *Store) Unrecorded() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.progress.Unrecorded
+}
+
+// Distrust raises a doubt. The next Checkpoint saves it.
+func (s *Store) Distrust(why string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.progress.Doubt, s.progress.Unrecorded = why, false
+}
+
+// Source returns the server that this one last copied its state from, unless that has been proved right since.
+func (s *Store) Source() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.progress.Source
+}
+
+// SetSource changes it. The next Checkpoint saves that.
+func (s *Store) SetSource(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.progress.Source = id
+}
+
+// Vouched reports whether an operator has made the VouchFile.
+func (s *Store) Vouched() bool {
+	_, err := s.dir.ReadFile(VouchFile)
+	return err == nil
 }
 
 // Checkpoint records an entry as committed, which also proves that the disk takes writes. It serves one goroutine.
@@ -100,9 +145,13 @@ func (s *Store) Checkpoint(committed Position) error {
 	if s.dir.Path() == "" {
 		return nil
 	}
-	return disk.Replace(s.dir.FS(), s.dir.Join(ProgressFile), func(identity string) []byte {
+	err := disk.Replace(s.dir.FS(), s.dir.Join(progressFile), func(identity string) []byte {
 		p.File = identity
 		text, _ := encodeRecord(p)
 		return text
 	})
+	if err == nil && p.Doubt == "" && !p.Unrecorded {
+		return s.dir.Remove(VouchFile)
+	}
+	return err
 }

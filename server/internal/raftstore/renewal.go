@@ -36,6 +36,8 @@ type Renewal struct {
 	Generation string    `json:"generation,omitempty"`
 	Why        string    `json:"why"`
 	At         time.Time `json:"at"`
+	// Replaces is the old raft ID.
+	Replaces string `json:"replaces"`
 	// Aside is the name under which the old folder is kept.
 	Aside string `json:"aside"`
 	Done  bool   `json:"done"`
@@ -67,8 +69,8 @@ func (r Renewal) save(dir *datadir.Dir) error {
 	return dir.WriteFile(renewalName, text)
 }
 
-// LastRenewal returns the newest renewal whose old folder is still there.
-func LastRenewal(dir *datadir.Dir) (Renewal, bool) {
+// LastRenewal returns the newest renewal, if any, and whether its old folder is still there.
+func LastRenewal(dir *datadir.Dir) (_ Renewal, kept bool) {
 	r, err := readRenewal(dir)
 	if err != nil || !r.Done {
 		return r, false

@@ -66,6 +66,9 @@ type sinkFile sink
 
 func (k *sinkFile) Write(p []byte) (int, error) {
 	n, err := k.file.WriteAt(p, k.meta.Size)
+	if watch, ok := k.store.dir.FS().(*disk.Watch); ok && disk.IsFull(err) {
+		watch.Want(k.meta.Size + int64(len(p)) + syncEvery/8)
+	}
 	k.sum.Write(p[:n])
 	if k.meta.Size += int64(n); err == nil && k.meta.Size-k.synced >= syncEvery {
 		k.synced, err = k.meta.Size, k.file.Sync()

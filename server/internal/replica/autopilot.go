@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -66,11 +67,34 @@ func (r *Replica) runAutopilot(ctx context.Context, l *life) {
 				}
 			}
 		}
+		p.removeReplaced(l)
 		select {
 		case <-changed:
 		case <-ticker.C:
 		case <-ctx.Done():
 			return
+		}
+	}
+}
+
+// removeReplaced drops the old raft ID of a server that has mended itself and votes again. That ID can never return, so this
+// does not depend on cleanup_dead_servers.
+func (p *pilot) removeReplaced(l *life) {
+	statuses, voters := maps.Clone(p.survey.statuses()), p.node.Voters()
+	if statuses == nil {
+		return
+	}
+	statuses[p.node.ID()] = Status{Mended: l.renewal.Done, Replaces: l.renewal.Replaces}
+	for _, s := range p.node.Servers() {
+		old := string(s.ID)
+		if _, inGossip := p.peers.Find(old); inGossip {
+			continue
+		}
+		for id, st := range statuses {
+			if st.Mended && slices.Contains(voters, id) && (st.Replaces == old || p.peers.Name(id) == p.peers.Name(old)) {
+				p.remove(old, "it has mended itself under a new ID")
+				break
+			}
 		}
 	}
 }

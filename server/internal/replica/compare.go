@@ -18,11 +18,11 @@ func among(ids, set []string) []string {
 func isMajority(ids, voters []string) bool { return len(among(ids, voters)) > len(voters)/2 }
 
 // judgeState returns a verdict if a majority, each by its own reckoning, has another state than this server.
-func (r *Replica) judgeState(n *consensus.Node, others map[string]Status) error {
-	voters := r.Voters()
+func (r *Replica) judgeState(l *life, others map[string]Status) error {
+	n, voters := l.node, r.Voters()
 	agrees, differs := r.survey.comparisons(n)
 	if len(voters) > 0 && len(among(voters, append(agrees, n.ID()))) == len(voters) {
-		n.ForgetSource()
+		l.store.SetSource("")
 	}
 	for _, id := range differs {
 		rivals := among(append(slices.Clone(others[id].Agrees), id), differs)

@@ -140,7 +140,7 @@ func (r *Replica) pong() calls.Pong {
 	p := calls.Pong{LastIndex: end.Index, LastTerm: end.Term, Unfit: l == nil || l.held.Load() != nil || l.node.Unfit(), Troubles: r.Troubles()}
 	if p.LastContact, _ = r.Contact(); l != nil {
 		committed := l.node.Committed()
-		p.Leader, p.CommittedTerm, p.CommittedIndex = l.node.Leader(), committed.Term, committed.Index
+		p.Leader, p.CommittedTerm, p.CommittedIndex, p.Upgraded = l.node.Leader(), committed.Term, committed.Index, l.upgraded.Load()
 	}
 	if p.Leader == "" && r.opts.Faults != nil {
 		p.Faults = r.opts.Faults()

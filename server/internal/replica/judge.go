@@ -54,7 +54,7 @@ func (r *Replica) judge(l *life, others map[string]Status) error {
 			return verdictf("it has gone back to entry %d, after acknowledging entry %d to %s", end.Index, st.Held, r.peers.Describe(id))
 		}
 	}
-	if err := r.judgeState(n, others); err != nil {
+	if err := r.judgeState(l, others); err != nil {
 		return err
 	}
 	leader, ok := r.healthyLeader(others)
@@ -96,6 +96,9 @@ func (r *Replica) vouch(l *life, others map[string]Status) (floor consensus.Floo
 	voters, self := r.Voters(), l.node.ID()
 	lone := slices.Equal(voters, []string{self})
 	floor = floor.Raise(l.term, l.store.End())
+	if l.store.Vouched() {
+		return floor, true
+	}
 	// This server is silent in raft, so the leader's majority is one without it.
 	if leader, st := leaderAmong(others); leader != "" && (len(st.Voters) != 1 || len(others) == 1) {
 		return floor.Raise(st.Term, st.End), !lone
@@ -116,8 +119,8 @@ func (r *Replica) vouch(l *life, others map[string]Status) (floor consensus.Floo
 		return floor, r.discovered.Load() && time.Since(l.began) > loneWait && len(r.unanswered(others)) == 0
 	}
 	return floor, len(voters) > 0 && !slices.ContainsFunc(voters, func(id string) bool {
-		_, answered := others[id]
-		return !answered && id != self
+		// One that is out of raft does not say what it holds.
+		return others[id].End.Index == 0 && id != self
 	})
 }
 

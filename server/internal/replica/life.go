@@ -16,7 +16,6 @@ import (
 	"example.com/muster/server/formation"
 	"example.com/muster/server/internal/consensus"
 	"example.com/muster/server/internal/raftstore"
-	"example.com/muster/server/state"
 )
 
 // life is one opening of the raft data.
@@ -27,6 +26,7 @@ type life struct {
 	formation *formation.Runner
 	node      *consensus.Node
 	began     time.Time
+	renewal   raftstore.Renewal
 	// opened and term are as on disk, and stand in until raft starts.
 	term   uint64
 	opened raftstore.Configuration
@@ -36,6 +36,10 @@ type life struct {
 	space atomic.Pointer[disk.Space]
 	probe atomic.Pointer[error]
 
+	// upgraded says that the directory has the format that keeps release 0.1.0 out.
+	upgraded atomic.Bool
+	// reached is the highest level that the state has had. The restore of an older snapshot does not lower it.
+	reached atomic.Uint32
 	// proposed is the highest level that this server has proposed. Replica.admitting guards it.
 	proposed capability.Level
 
@@ -76,7 +80,11 @@ func (r *Replica) open() (err error) {
 		return errors.Join(err, l.store.Close())
 	}
 	l.term = l.store.Term()
+	l.upgraded.Store(l.dir.Format() >= datadir.Version)
 	self := identity{string(l.store.ID), l.clusterName(l.formation.Status().ClusterID)}
+	if last := r.outage.Load(); last != nil && errors.Is(last.cause, consensus.ErrBeforeUpgrade) {
+		l.store.Distrust(consensus.ErrBeforeUpgrade.Error())
+	}
 	// A server with no cluster has promised nothing to raft.
 	if self.cluster == "" || !o.Trial.Has(consensus.GuardCopy) {
 		l.store.Trust()
@@ -91,9 +99,10 @@ func (r *Replica) open() (err error) {
 		},
 	})
 	l.ctx, l.stop = context.WithCancel(r.ctx)
-	renewal, renewed := raftstore.LastRenewal(l.dir)
-	if r.health.renewal.Store(nil); renewed {
-		r.health.renewal.Store(&renewal)
+	var kept bool
+	l.renewal, kept = raftstore.LastRenewal(l.dir)
+	if r.health.renewal.Store(nil); kept {
+		r.health.renewal.Store(&l.renewal)
 	}
 	r.self.Store(&self)
 	r.life.Store(l)
@@ -169,11 +178,15 @@ const (
 func (r *Replica) checkpoint(l *life) {
 	var last time.Time
 	var saved raftstore.Position
-	for marked := false; l.dir.Path() != ""; {
+	for l.dir.Path() != "" {
 		committed, doubt := l.node.Committed(), l.store.Doubt() != ""
 		if cleared := doubt && l.node.Raft() != nil && !l.node.Vowed(); cleared {
 			l.store.Trust()
 			r.log.Info("this server has caught up, and its data is trusted again")
+		}
+		if l.store.Unrecorded() && !doubt && l.node.Raft() != nil && !l.node.Wary() {
+			l.store.Trust()
+			last = time.Time{}
 		}
 		if doubt || committed != saved || time.Since(last) >= idleCheckpoint || l.watch.Report().Condition != disk.Sound {
 			err := l.store.Checkpoint(committed)
@@ -190,8 +203,8 @@ func (r *Replica) checkpoint(l *life) {
 			}
 		}
 		// An older release would otherwise start here, and fail at the first entry that it does not know.
-		if !marked && state.Level(r.opts.State.View().Untracked()) >= capability.V2 {
-			marked = l.dir.RaiseVersion(datadir.Version) == nil
+		if !l.upgraded.Load() && r.Level() >= capability.V2 {
+			l.upgraded.Store(l.dir.RaiseVersion(datadir.Version) == nil)
 		}
 		if renewal := r.health.renewal.Load(); renewal != nil {
 			if _, err := l.watch.Stat(l.dir.Join(renewal.Aside)); err != nil {

@@ -32,6 +32,11 @@ type outage struct {
 	servers []raft.Server
 }
 
+// brief reports whether nothing is wrong that opening the data again would not put right.
+func (o *outage) brief() bool {
+	return errors.Is(o.cause, consensus.ErrUnsure) || errors.Is(o.cause, consensus.ErrBeforeUpgrade)
+}
+
 // damaged reports whether the cause lies in the data, and not in the disk or the release.
 func (o *outage) damaged() bool {
 	_, rotted := errors.AsType[*raftstore.DamageError](o.cause)
@@ -53,7 +58,7 @@ func (r *Replica) goDown(cause error, servers []raft.Server) {
 	r.life.Store(nil)
 	r.changed.Fire()
 	r.news.Fire()
-	if errors.Is(cause, consensus.ErrUnsure) {
+	if r.outage.Load().brief() {
 		r.log.Info("starting raft again", "why", cause)
 	}
 }
@@ -71,7 +76,7 @@ func (r *Replica) salvageIdentity() {
 // recover returns when there is a life again, or the replica is closed.
 func (r *Replica) recover() {
 	pause, last := firstRetry, time.Now()
-	if errors.Is(r.outage.Load().cause, consensus.ErrUnsure) && time.Since(r.reopened) > firstRetry {
+	if r.outage.Load().brief() && time.Since(r.reopened) > firstRetry {
 		last = time.Time{}
 	}
 	for ; r.ctx.Err() == nil; notify.Sleep(r.ctx, eagerSurvey, nil) {
@@ -121,7 +126,7 @@ func (r *Replica) mend(o *outage) bool {
 	if !r.opts.Mend || !ok || cluster == "" || !r.mendsLeft() {
 		return false
 	}
-	renewal := raftstore.Renewal{ClusterID: gossip.ClusterID(cluster), Why: describeDamage(o.cause), At: time.Now()}
+	renewal := raftstore.Renewal{Replaces: r.ID(), ClusterID: gossip.ClusterID(cluster), Why: describeDamage(o.cause), At: time.Now()}
 	if cluster != renewal.ClusterID {
 		renewal.Generation = cluster
 	}

@@ -57,6 +57,9 @@ type Status struct {
 	Leading, Disowns bool
 	// Stuck says that it leads, and commits nothing.
 	Stuck bool
+	// Mended says that it has replaced its data, and Replaces is the raft ID that it had, if that could be read.
+	Mended   bool
+	Replaces string
 	// Held is an entry that the asker once acknowledged to it, and so must have.
 	Held uint64
 
@@ -232,7 +235,8 @@ func (r *Replica) status(ctx context.Context, asker string, q Question) Status {
 	st.Committed, st.End = n.Committed(), l.store.End()
 	st.Term, st.Voters, st.Configured, st.Leader = max(n.Term(), l.term), r.Voters(), l.store.Configured(), n.Leader()
 	st.Disowns = st.Leading && lacks(n, st.End, q.Committed)
-	st.Held, st.Checksum, st.Source = n.Held(asker), n.Checksum(), n.Source()
+	st.Held, st.Checksum, st.Source = n.Held(asker), n.Checksum(), l.store.Source()
+	st.Mended, st.Replaces = l.renewal.Done, l.renewal.Replaces
 	st.Agrees, st.Differs = r.survey.comparisons(n)
 	return st
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"example.com/muster/internal/datadir"
@@ -72,8 +73,13 @@ func (r *Replica) diskTrouble(report disk.Report) *fault.Fault {
 		return fault.New(fault.DiskStalled, "the disk of %s has stalled at %s (%v)", name, path, cause).
 			Fix("check that volume's health and its I/O limits; the server catches up by itself when the disk answers, or else replace it")
 	case disk.Failing:
-		return fault.New(fault.DiskFailing, "the disk of %s is failing at %s (%v)", name, path, cause).
-			Fix("see the kernel's log, and repair or replace the volume; the server checks its data and returns by itself once writes work")
+		what, fix := "the disk of %s is failing at %s (%v)", "see the kernel's log, and repair or replace the volume"
+		if errors.Is(cause, syscall.EMFILE) || errors.Is(cause, syscall.ENFILE) {
+			what, fix = "%s cannot open files in %s (%v)", "raise the agent's limit of open files"
+		} else if errors.Is(cause, fs.ErrPermission) {
+			what, fix = "%s may not write to %s (%v)", "give the agent's user all of that directory"
+		}
+		return fault.New(fault.DiskFailing, what, name, path, cause).Fix("%s; the server checks its data and goes on by itself once writes work", fix)
 	}
 	return nil
 }
@@ -123,7 +129,7 @@ const lastResort = "; if they are gone for good, run 'agent recover' on the best
 
 func (r *Replica) outageTrouble(o *outage) *fault.Fault {
 	switch {
-	case errors.Is(o.cause, consensus.ErrUnsure):
+	case o.brief():
 		return nil
 	case o.tooOld():
 		return fault.New(fault.ReleaseTooOld, "%s has left raft: %v", r.opts.Name, o.cause).Fix("upgrade it")
@@ -146,8 +152,8 @@ func (r *Replica) dataTrouble(l *life) *fault.Fault {
 	case l.held.Load() != nil && time.Since(l.began) > time.Second:
 		return fault.New(fault.DataUnconfirmed, "%s takes no part in raft, since it may have forgotten what it acknowledged: of its folder %s, %s",
 			r.opts.Name, l.dir.Join(datadir.RaftDir), l.store.Doubt()).
-			Fix("it goes on once the others have a leader, or every voter is up; if the folder is certainly the server's latest, stop it, delete %s and start it%s",
-				l.dir.Join(raftstore.ProgressFile), lastResort)
+			Fix("it goes on once the others have a leader, or every voter is up; if the folder is certainly the server's latest, create the empty file %s%s",
+				l.dir.Join(raftstore.VouchFile), lastResort)
 	case n.Rot() != nil:
 		return r.damage(describeDamage(n.Rot())).Fix("%s; meanwhile it serves from memory, so do not restart it: "+
 			"'agent snapshot save' keeps a backup, and restoring that writes every server's data afresh", r.mendingHint())

@@ -16,14 +16,31 @@ import (
 	"example.com/muster/server/state"
 )
 
-// Level is the capability that the cluster may use.
-func (r *Replica) Level() capability.Level { return state.Level(r.opts.State.View().Untracked()) }
+// Level is the capability that every server in raft has.
+func (r *Replica) Level() capability.Level {
+	level, l := r.storedLevel(), r.life.Load()
+	if l == nil {
+		return level
+	}
+	for {
+		if reached := l.reached.Load(); capability.Level(reached) >= level {
+			return capability.Level(reached)
+		} else if l.reached.CompareAndSwap(reached, uint32(level)) {
+			return level
+		}
+	}
+}
+
+func (r *Replica) storedLevel() capability.Level { return state.Level(r.opts.State.View().Untracked()) }
 
 // raiseLevel lifts the cluster to the highest level that every server in raft has, while this one leads.
 // What an absent server last announced counts for nothing: it may come back with an older binary.
 func (r *Replica) raiseLevel(ctx context.Context, l *life) {
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, surveyEvery) {
-		if level := r.Level(); level < capability.Current && len(r.behind(level+1)) == 0 {
+		if level := r.Level(); r.storedLevel() < level {
+			// A snapshot from before the upgrade has been restored.
+			_ = state.RaiseLevel(ctx, l.node, level)
+		} else if level < capability.Current && len(r.behind(level+1)) == 0 {
 			r.tryRaise(ctx, l)
 		}
 		if !notify.Sleep(ctx, pause, nil) {

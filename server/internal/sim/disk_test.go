@@ -56,6 +56,8 @@ const (
 	// failingSyncs drops what was written and says so once, as Linux does. failingAll fails reads too.
 	failingSyncs
 	failingAll
+	// noNewFolders is a disk with room for entries, and none for a snapshot.
+	noNewFolders
 	// lyingSyncs is outside the fault model.
 	lyingSyncs
 	diskFaults
@@ -284,7 +286,7 @@ func (m mount) Mkdir(name string) error {
 	return m.at("mkdir", name, func(dir, n *inode) error {
 		if n != nil {
 			return syscall.EEXIST
-		} else if m.faults[diskFull] > 0 {
+		} else if m.faults[diskFull]+m.faults[noNewFolders] > 0 {
 			return syscall.ENOSPC
 		}
 		dir.names[path.Base(name)] = m.newInode(true)

@@ -114,6 +114,10 @@ func (w *world) goBack(whole bool) (leader *host, start func()) {
 	w.wait(time.Second, 3*time.Second)
 	restart := w.crash(b)
 	w.tell("%s goes back (whole volume: %t)", b.name, whole)
+	if data := image.names["data"]; w.beforeUpgrade {
+		delete(data.names, "format-version")
+		delete(data.names["raft"].names, "progress")
+	}
 	b.volume.rollBack(image, whole)
 	return leader, func() {
 		restart()
@@ -128,6 +132,23 @@ func (w *world) oldCopy(context.Context) {
 	start()
 	w.wait(3*time.Second, 7*time.Second)
 	back()
+}
+
+// copyFromBeforeTheUpgrade is an oldCopy that release 0.1.0 wrote, and so has no record that would give it away.
+func (w *world) copyFromBeforeTheUpgrade(ctx context.Context) {
+	time.Sleep(2 * time.Second)
+	w.beforeUpgrade = true
+	w.oldCopy(ctx)
+	w.beforeUpgrade = false
+}
+
+// restoreWithNoRoom leaves the leader with a snapshot that no follower can store.
+func (w *world) restoreWithNoRoom(ctx context.Context) {
+	leader, _, _ := w.cast()
+	free := all(w.others(leader), func(h *host) func() { return w.badDisk(h, noNewFolders) })
+	w.restore(ctx)()
+	time.Sleep(pick(w.plan, 2*time.Second, longestCall))
+	free()
 }
 
 // oldVolume cannot be seen on the server itself, so the leader stays in reach, though it may forget who had what.

@@ -125,7 +125,7 @@ func (w *world) refuse(h *host, others ...*host) (end func()) {
 }
 
 func (w *world) badDisk(h *host, f diskFault) (end func()) {
-	w.tell("the disk of %s is %s", h.name, [...]string{"full", "stalled", "failing syncs", "failing", "lying"}[f])
+	w.tell("the disk of %s is %s", h.name, [...]string{"full", "stalled", "failing syncs", "failing", "too full for snapshots", "lying"}[f])
 	return h.volume.suffer(f)
 }
 

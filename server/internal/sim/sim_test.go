@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"example.com/muster/internal/calls"
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/server/internal/consensus"
 	"example.com/muster/server/state"
@@ -47,8 +48,8 @@ func randomSchedule(seed uint64) schedule {
 	if !s.founder {
 		s.episodes = append(s.episodes, pick(d,
 			(*world).mishaps, (*world).mishaps, (*world).damagedMinority, (*world).damagedMinority, (*world).damagedMinority, (*world).membership, (*world).restoreInTurmoil,
-			pick(d, (*world).restoreCutOff, (*world).fullFollower, (*world).oldCopy, (*world).oldVolume, (*world).badLeader),
-			pick(d, (*world).fullFollowers, (*world).deposed, (*world).blackout, (*world).clockStep, (*world).memoryFault, (*world).damagedAlone),
+			pick(d, (*world).restoreCutOff, (*world).fullFollower, (*world).oldCopy, (*world).oldVolume, (*world).badLeader, (*world).copyFromBeforeTheUpgrade),
+			pick(d, (*world).fullFollowers, (*world).deposed, (*world).blackout, (*world).clockStep, (*world).memoryFault, (*world).damagedAlone, (*world).restoreWithNoRoom),
 		))
 	}
 	if d.oneIn(8) {
@@ -192,6 +193,9 @@ func (w *world) audit(began time.Time, mayLose bool) {
 			restored = op.value
 		}
 	}
+	if level := state.Level(view); level != capability.Current {
+		w.fail("the cluster is at level %d", level)
+	}
 	err := w.history.checkHealth(began, time.Now())
 	if !mayLose {
 		err = errors.Join(err, w.history.lost(restored, func(key string) bool {
@@ -212,6 +216,24 @@ func (w *world) audit(began time.Time, mayLose bool) {
 		}
 		return nil
 	})
+}
+
+// Some episodes are too rare among the first seeds to be left to them.
+func TestRareEpisodes(t *testing.T) {
+	for name, e := range map[string]episode{"a copy from before the upgrade": (*world).copyFromBeforeTheUpgrade, "a restore with no room": (*world).restoreWithNoRoom} {
+		for seed := range *schedules / 15 {
+			if _, err := (schedule{seed: seed, servers: 3 + 2*int(seed%2), episodes: []episode{e}}).run(t); err != nil {
+				t.Errorf("%s: %v", name, err)
+			}
+		}
+	}
+}
+
+func TestAMendedServersOldIDGoesEvenWithoutCleanUp(t *testing.T) {
+	s := schedule{seed: 1, servers: 3, episodes: []episode{(*world).damagedAlone, (*world).damagedAlone}, prepare: func(w *world) { w.keepsDead = true }}
+	if _, err := s.run(t); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestSchedules(t *testing.T) {

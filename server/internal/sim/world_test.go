@@ -64,7 +64,11 @@ type world struct {
 	latency    time.Duration
 	// wildClocks says that rates differ by more than default reads allow.
 	wildClocks bool
-	log        hclog.Logger
+	// beforeUpgrade makes an old image look as release 0.1.0 would have left it.
+	beforeUpgrade bool
+	// keepsDead turns cleanup_dead_servers off.
+	keepsDead bool
+	log       hclog.Logger
 
 	hosts      []*host
 	netChanged notify.Signal
@@ -223,7 +227,7 @@ func (w *world) run(p *process) (started bool) {
 		Dir: datadir.On(mount{h.volume, p}, "/data"), State: p.state, Peers: p.view, Name: h.name, Expect: h.expect, Mend: true,
 		Tuning: w.tuning, Limits: w.limits, Logger: w.log.Named(h.name), Lead: func(ctx context.Context) { <-ctx.Done() },
 		Autopilot: model.AutopilotConfig{
-			CleanupDeadServers: true, MinQuorum: uint(len(w.hosts)), MaxTrailingLogs: 250,
+			CleanupDeadServers: !w.keepsDead, MinQuorum: uint(len(w.hosts)), MaxTrailingLogs: 250,
 			LastContactThreshold: model.Duration(time.Second), ServerStabilizationTime: model.Duration(time.Second),
 		},
 		Fail:  func(err error) { w.fail("%s gave up: %v", h.name, err) },

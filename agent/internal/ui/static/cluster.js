@@ -31,7 +31,7 @@ function progress(join) {
 function summary(join, self, wan) {
   const leaderless = !wan && join.State === 'joined' && !join.Leader, problem = join.Diagnosis.Reason && join.Diagnosis;
   const [tone, title] = leaderless ? ['warn', 'Joined, with no leader'] : describe(join.State, join.Diagnosis.Reason);
-  const others = [...(join.Findings ?? []).filter(f => f.Reason !== join.Diagnosis.Reason), ...join.Notices ?? []];
+  const others = [...(join.Findings ?? []).filter(f => f.Reason !== join.Diagnosis.Reason), ...join.Warnings ?? [], ...join.Notices ?? []];
   return h('div.summary', null,
     h(`h2.state.${tone}`, {'aria-live': 'polite'}, title),
     progress(join),
