@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"example.com/muster/internal/disk"
 )
@@ -18,6 +19,8 @@ import (
 type Dir struct {
 	path string
 	fs   disk.FS
+	// overdue counts the changes that have stalled and are still under way.
+	overdue atomic.Int32
 
 	mu     sync.RWMutex // held for reading during disk access, so Close waits for it
 	closed bool

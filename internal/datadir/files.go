@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"example.com/muster/internal/disk"
 )
@@ -47,8 +48,40 @@ func (d *Dir) WriteFile(name string, data []byte) error {
 		d.memory[name] = bytes.Clone(data)
 		return nil
 	}
-	clearWay(d.fs, d.path, name)
-	return disk.Replace(d.fs, d.Join(name), func(string) []byte { return data })
+	return d.inTime("write", name, func() error {
+		clearWay(d.fs, d.path, name)
+		return disk.Replace(d.fs, d.Join(name), func(string) []byte { return data })
+	})
+}
+
+// writeWait is how long a request may wait for the agent's own files.
+const writeWait = 10 * time.Second
+
+var errStalled = errors.New("the disk has not answered for " + writeWait.String() + "; check that volume")
+
+// inTime gives up on a change that stalls. It may yet happen, so later ones are refused until it has.
+// A Dir from On waits, since its user has a watch of its own.
+func (d *Dir) inTime(op, name string, change func() error) error {
+	if d.lock == nil {
+		return change()
+	}
+	stalled := &fs.PathError{Op: op, Path: d.Join(name), Err: errStalled}
+	if d.overdue.Load() > 0 {
+		return stalled
+	}
+	done := make(chan error, 1)
+	go func() { done <- change() }()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(writeWait):
+	}
+	d.overdue.Add(1)
+	go func() {
+		<-done
+		d.overdue.Add(-1)
+	}()
+	return stalled
 }
 
 // Remove deletes a file. A missing file is not an error.
@@ -61,14 +94,15 @@ func (d *Dir) Remove(name string) error {
 		delete(d.memory, name)
 		return nil
 	}
-	path := d.Join(name)
-	switch err := d.fs.Remove(path); {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil:
-		return err
-	}
-	return d.fs.SyncDir(filepath.Dir(path))
+	return d.inTime("remove", name, func() error {
+		switch err := d.fs.Remove(d.Join(name)); {
+		case errors.Is(err, fs.ErrNotExist):
+			return nil
+		case err != nil:
+			return err
+		}
+		return d.fs.SyncDir(filepath.Dir(d.Join(name)))
+	})
 }
 
 // List returns the sorted base names of the files directly in subdir. A
