@@ -5,8 +5,11 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
+	"reflect"
 	"testing"
 	"time"
+
+	"example.com/muster/internal/model"
 )
 
 type everything struct {
@@ -74,5 +77,13 @@ func TestTheRunningChecksumEqualsThatOfARestoredCopy(t *testing.T) {
 		if err := errors.Join(d.View().Dump(&dump), restore(restored, &dump)); err != nil || restored.View().Checksum() != d.View().Checksum() {
 			t.Fatalf("after step %d: %v", index, err)
 		}
+	}
+}
+
+// BenchmarkChecksum is what the checksum adds to one put of a 256-byte value, on each server.
+func BenchmarkChecksum(b *testing.B) {
+	hash, entry := newHasher(reflect.TypeFor[model.KVEntry]()), &model.KVEntry{Key: "bench/key-000001", Value: make([]byte, 256), CreateIndex: 1, ModifyIndex: 2}
+	for b.Loop() {
+		hash(reflect.ValueOf(entry).Elem())
 	}
 }
