@@ -20,6 +20,7 @@ contents:
   - {src: "${MUSTER_STAGE}/completions/agent.fish", dst: /usr/share/fish/vendor_completions.d/agent.fish, expand: true}
   - {src: "${MUSTER_STAGE}/completions/_agent", dst: /usr/share/zsh/vendor-completions/_agent, expand: true, packager: deb}
   - {src: "${MUSTER_STAGE}/completions/_agent", dst: /usr/share/zsh/site-functions/_agent, expand: true, packager: rpm}
+  - {src: "${MUSTER_STAGE}/THIRD-PARTY-NOTICES.txt", dst: /usr/share/doc/muster/THIRD-PARTY-NOTICES.txt, expand: true}
   - {src: docs, dst: /usr/share/doc/muster/docs, type: tree}
 overrides:
   deb:

@@ -121,11 +121,18 @@ func (t target) fill(stage, hostProgram string) error {
 	if err := os.CopyFS(filepath.Join(stage, "docs"), os.DirFS("docs")); err != nil {
 		return err
 	}
+	notices, err := t.notices("./cmd/agent")
+	if err == nil {
+		err = os.WriteFile(filepath.Join(stage, noticesFile), notices, 0o644)
+	}
+	if err != nil {
+		return err
+	}
 	copies := map[string]string{}
 	if t.os == "linux" {
 		copies["deploy/linux/muster.service"], copies["deploy/linux/muster.hcl"] = "muster.service", "muster.hcl"
 	}
-	for _, pattern := range []string{"README*", "LICENSE*"} {
+	for _, pattern := range []string{"README*", "CHANGELOG*", "LICENSE*"} {
 		names, _ := filepath.Glob(pattern)
 		for _, name := range names {
 			copies[name] = name

@@ -2,6 +2,7 @@ package main
 
 import (
 	"archive/zip"
+	"bytes"
 	"io/fs"
 	"os"
 	"strings"
@@ -33,5 +34,23 @@ func TestUnknownTargetIsRefusedBeforeAnyBuild(t *testing.T) {
 	t.Chdir("../..")
 	if err := release([]string{"linux/amd64", "linux-arm64"}, t.TempDir()); err == nil || !strings.Contains(err.Error(), "choose from linux/amd64") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestNoticesCoverWhatIsLinkedAndNoMore(t *testing.T) {
+	text, err := target{"windows", "amd64"}.notices("../../cmd/agent")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for part, want := range map[string]bool{
+		"==== Go: LICENSE": true, "==== github.com/hashicorp/raft@v": true, "Mozilla Public License": true, "aws-sdk-go-v2@v": true, "NOTICE": true,
+		"hashicorp/raft-boltdb": true, "anishathalye/porcupine": false, "example.com/muster@": false,
+	} {
+		if strings.Contains(string(text), part) != want {
+			t.Errorf("%q: want %t", part, want)
+		}
+	}
+	if err := appendNotices(new(bytes.Buffer), "example.com/bare", t.TempDir()); err == nil {
+		t.Error("a module with no licence was accepted")
 	}
 }

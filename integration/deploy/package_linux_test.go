@@ -81,7 +81,7 @@ func TestPackages(t *testing.T) {
 	}
 	harness.Contains(t, dpkg(`--install "$3"`, `stat -c '%n %U:%G %a' var/lib/muster etc/muster.d etc/muster.d/muster.hcl; find usr/share -type f`),
 		"var/lib/muster muster:muster 750", "etc/muster.d root:muster 750", "muster.hcl root:muster 640",
-		"bash-completion/completions/agent", "vendor-completions/_agent", "agent.fish", "doc/muster/docs/configuration.md")
+		"bash-completion/completions/agent", "vendor-completions/_agent", "agent.fish", "doc/muster/docs/configuration.md", "doc/muster/THIRD-PARTY-NOTICES.txt")
 	run(t, root, nil, root+"/usr/bin/agent", "validate", "etc/muster.d")
 	runsTheDemo(t, root+"/usr/bin/agent")
 
