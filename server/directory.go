@@ -111,6 +111,11 @@ func (d *directory) Silent(id string) bool {
 	return slices.ContainsFunc(d.server.monitor.Reports(), func(r reach.Report) bool { return r.Server.RaftID == id && !r.Answered && r.Fault == nil })
 }
 
+func (d *directory) HasTwin() bool {
+	self := d.lan.Self()
+	return slices.ContainsFunc(d.lan.Servers(), func(m gossip.Member) bool { return m.RaftID == self.RaftID && m.Name != self.Name && m.Live() })
+}
+
 func (d *directory) Cluster() string { return d.lan.Cluster() }
 
 func (d *directory) Announce(id, cluster string) {

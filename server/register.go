@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"example.com/muster/internal/disk"
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
@@ -51,11 +52,17 @@ func (s *Server) register() []duty {
 	endpoint.RegisterCoordinates(d, endpoint.CoordinateOptions{Queue: coordinates.Queue, WAN: s.wanCoordinates})
 	endpoint.RegisterEvent(d, func(name string, payload []byte) error { return s.lan.Serf().UserEvent(name, payload, false) })
 	dropTransfers := endpoint.RegisterSnapshots(d, endpoint.SnapshotOptions{
-		TempDir: o.Dir.Join("transfers"), Term: s.replica.Term,
+		TempDir: o.Dir.Join("transfers"), Term: s.replica.Term, Stalled: s.replica.Stalled,
 		Restore: func(meta *raft.SnapshotMeta, data io.Reader) error { return s.replica.Restore(s.ctx, meta, data) },
 	})
 	s.onClose(func() error {
-		dropTransfers()
+		// A transfer may be waiting for a disk that has stalled.
+		dropped := make(chan struct{})
+		go func() {
+			defer close(dropped)
+			dropTransfers()
+		}()
+		notify.Sleep(context.Background(), disk.StallTime, dropped)
 		return nil
 	})
 

@@ -190,6 +190,7 @@ func (s *Server) startGossip(rpcPort uint16) (err error) {
 	nameless := cluster == "" && s.replica.Formation().Phase == formation.PhaseFormed
 	lan.Self.Server, lan.Self.RaftID, lan.Self.Pinned = true, s.replica.ID(), lan.Pin != "" || nameless
 	lan.Self.RPCPort, lan.Self.Cluster = cmp.Or(lan.Self.RPCPort, rpcPort), cluster
+	lan.Copied = s.replica.InDoubt
 	if s.opts.WAN != nil {
 		wan := *s.opts.WAN
 		self := lan.Self

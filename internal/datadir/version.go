@@ -46,7 +46,7 @@ func (d *Dir) checkVersion() (versioned bool, err error) {
 		problem = fmt.Sprintf("unreadable (%v)", errors.Unwrap(readErr))
 	}
 	return false, fmt.Errorf("%s is %s, so the format of the raft data beside it is unknown: if no newer release has used this directory, write %d into that file; or move %s away to start as a new server",
-		d.Join(versionFile), problem, Version, d.Join(RaftDir))
+		d.Join(versionFile), problem, firstVersion, d.Join(RaftDir))
 }
 
 // RaiseVersion makes releases that do not know a format refuse the directory.

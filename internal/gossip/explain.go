@@ -124,6 +124,9 @@ func pinFault(pinned, other card) *fault.Fault {
 
 // senior reports whether a is more likely than b to be the original of two agents with one identity.
 func senior(a, b card) bool {
+	if a.Copied != b.Copied {
+		return b.Copied
+	}
 	if a.Anchored != b.Anchored {
 		return a.Anchored
 	}

@@ -57,6 +57,8 @@ type card struct {
 	DataDir string
 	// Uptime helps to tell a clone from its original.
 	Uptime time.Duration
+	// Copied says that a server knows its data to be a copy, which tells more.
+	Copied bool `since:"2" codec:",omitempty"`
 }
 
 type purpose uint8

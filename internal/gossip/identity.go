@@ -81,7 +81,7 @@ func (p *Pool) card() card {
 func (p *Pool) cardLocked() card {
 	return card{
 		Member: p.self, Instance: p.instance, WAN: p.opts.WAN, Fence: p.cluster, Anchored: p.anchored(),
-		Pin: p.opts.Pin, DataDir: p.opts.DataDir, Uptime: time.Since(p.started),
+		Pin: p.opts.Pin, DataDir: p.opts.DataDir, Uptime: time.Since(p.started), Copied: p.opts.Copied != nil && p.opts.Copied(),
 	}
 }
 

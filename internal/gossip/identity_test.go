@@ -1,6 +1,16 @@
 package gossip
 
-import "testing"
+import (
+	"testing"
+	"time"
+)
+
+func TestAServerThatKnowsItIsACopyIsNeverTheOriginal(t *testing.T) {
+	copied, restarted := card{Copied: true, Anchored: true, Uptime: time.Hour}, card{Uptime: time.Second}
+	if senior(copied, restarted) || !senior(restarted, copied) {
+		t.Error("uptime decided")
+	}
+}
 
 func TestAPinnedAgentMeetsAPeerWithNoClusterOnlyIfThatCannotFoundOne(t *testing.T) {
 	for name, tc := range map[string]struct {

@@ -40,7 +40,9 @@ type Options struct {
 	Pin string
 	// DataDir, with its final separator, is used in messages only.
 	DataDir string
-	Keys    Keys
+	// Copied, if set, reports whether this server's data is known to be a copy. It must not block.
+	Copied func() bool
+	Keys   Keys
 	// KeyringFile is where serf records changes to the keys.
 	KeyringFile string
 	Tuning      Tuning

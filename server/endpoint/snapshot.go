@@ -31,6 +31,8 @@ type SnapshotOptions struct {
 	Restore func(*raft.SnapshotMeta, io.Reader) error
 	// TempDir holds transfers under way. It is created when needed; empty means the system's.
 	TempDir string
+	// Stalled, if set, reports whether that disk has, so that no transfer starts on it.
+	Stalled func() bool
 }
 
 type snapshots struct {
@@ -58,7 +60,7 @@ func RegisterSnapshots(d *dispatch.Dispatcher, o SnapshotOptions) (stop func()) 
 func managesSnapshots[Q any]() dispatch.Rule[Q] { return dispatch.Always[Q](acl.Write(acl.ACL, "")) }
 
 func (s snapshots) save(_ context.Context, c *dispatch.Context, _ rpc.None) (saved calls.SnapshotSaved, err error) {
-	if saved.Transfer, err = s.transfers.open(); err != nil {
+	if saved.Transfer, err = s.open(); err != nil {
 		return saved, err
 	}
 	err = s.transfers.use(saved.Transfer, func(t *transfer) error {
@@ -86,6 +88,13 @@ func (s snapshots) fetch(_ context.Context, _ *dispatch.Context, q calls.Snapsho
 }
 
 func (s snapshots) begin(context.Context, *dispatch.Context, rpc.None) (string, error) {
+	return s.open()
+}
+
+func (s snapshots) open() (string, error) {
+	if s.Stalled != nil && s.Stalled() {
+		return "", errors.New("the server's disk has stalled, and a snapshot needs a temporary file there; 'agent info' says more")
+	}
 	return s.transfers.open()
 }
 

@@ -31,7 +31,7 @@ func (r *Replica) supervise(l *life) {
 			l.node.Halt(err)
 			return
 		}
-		if plan := l.held.Load(); plan != nil && others != nil {
+		if plan := l.held.Load(); plan != nil && others != nil && !r.peers.HasTwin() {
 			if floor, ok := r.vouch(l, others); ok {
 				r.release(l, floor)
 			}
@@ -61,11 +61,14 @@ func (r *Replica) judge(l *life, others map[string]Status) error {
 	st, challenge := others[leader], n.Challenged()
 	switch {
 	case !ok:
+	case challenge != nil && challenge.Leader == leader && l.store.Snapshots.Newest().Index > n.Committed().Index && !st.Disowns:
+		return verdictf("it holds a restored snapshot that no majority took, so the restore did not happen")
 	case st.Disowns, challenge != nil && challenge.Leader == leader:
 		return verdictf("it has committed entries that the leader %s and its majority do not have", r.peers.Describe(leader))
 	case slices.Equal(voters, []string{n.ID()}) && (st.Configured > l.store.Configured() || st.Configured == 0) && r.opts.Trial.Has(consensus.GuardFork):
 		return verdictf("it is from a time when this server was the only voter, and %s now leads a majority", r.peers.Describe(leader))
-	case r.opts.Mend && r.mendsLeft():
+	// Of two servers that find rot together, at least one must have asked after the other knew.
+	case r.opts.Mend && r.mendsLeft() && st.askerUnfit:
 		return n.Rot()
 	}
 	return nil

@@ -202,10 +202,7 @@ func (r *Replica) checkpoint(l *life) {
 				l.watch.Roomy(space.Free)
 			}
 		}
-		// An older release would otherwise start here, and fail at the first entry that it does not know.
-		if !l.upgraded.Load() && r.Level() >= capability.V2 {
-			l.upgraded.Store(l.dir.RaiseVersion(datadir.Version) == nil)
-		}
+		r.markFormat(l)
 		if renewal := r.health.renewal.Load(); renewal != nil {
 			if _, err := l.watch.Stat(l.dir.Join(renewal.Aside)); err != nil {
 				r.health.renewal.Store(nil)
@@ -214,6 +211,13 @@ func (r *Replica) checkpoint(l *life) {
 		if !notify.Sleep(l.ctx, busyCheckpoint, nil) {
 			return
 		}
+	}
+}
+
+// markFormat keeps an older release from starting here, only to fail at the first entry that it does not know.
+func (r *Replica) markFormat(l *life) {
+	if l.dir.Path() != "" && !l.upgraded.Load() && r.Level() >= capability.V2 {
+		l.upgraded.Store(l.dir.RaiseVersion(datadir.Version) == nil)
 	}
 }
 

@@ -44,6 +44,8 @@ type Peers interface {
 	Describe(id string) string
 	// Silent reports whether a server that gossip takes for alive has stopped answering.
 	Silent(id string) bool
+	// HasTwin reports whether another live server has this one's raft ID.
+	HasTwin() bool
 	// Cluster is the cluster whose gossip this server takes, whether or not it is a member.
 	Cluster() string
 	// Announce tells gossip who this server is now. cluster is empty if it has none yet.
@@ -155,7 +157,11 @@ func (r *Replica) Close() error {
 	closed := make(chan error, 1)
 	go func() {
 		r.wg.Wait()
-		closed <- r.life.Load().close()
+		l := r.life.Load()
+		if l != nil {
+			r.markFormat(l)
+		}
+		closed <- l.close()
 	}()
 	for ticker := time.NewTicker(disk.TickEvery); ; {
 		select {
@@ -185,6 +191,15 @@ func (r *Replica) ID() string { return r.self.Load().id }
 
 // Cluster is the cluster that this server belongs to, with its generation, or "".
 func (r *Replica) Cluster() string { return r.self.Load().cluster }
+
+// InDoubt reports whether the server may have forgotten what it acknowledged, as a copy may.
+func (r *Replica) InDoubt() bool {
+	l := r.life.Load()
+	return l != nil && l.store.Doubt() != ""
+}
+
+// Stalled reports whether the disk has.
+func (r *Replica) Stalled() bool { return r.watch.Load().Stalled() }
 
 // Raft is nil unless raft is running.
 func (r *Replica) Raft() *raft.Raft {

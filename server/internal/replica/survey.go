@@ -68,6 +68,9 @@ type Status struct {
 	Agrees, Differs []string
 	// Source is the server that its state is a copy of, until every voter has agreed with it.
 	Source string
+
+	// askerUnfit says that this server already knew of its own trouble when it asked.
+	askerUnfit bool
 }
 
 type comparison struct {
@@ -159,7 +162,12 @@ func (r *Replica) surveyOnce(n *consensus.Node, strict bool) {
 			ids = append(ids, m.RaftID)
 		}
 	}
+	unfit := n == nil || n.Unfit()
 	s, answers := &r.survey, r.askAll(r.ctx, ids, q)
+	for id, st := range answers {
+		st.askerUnfit = unfit
+		answers[id] = st
+	}
 	s.mu.Lock()
 	defer s.round.Fire()
 	defer s.mu.Unlock()

@@ -104,6 +104,8 @@ func (v *view) Describe(id string) string { return fmt.Sprintf("%s %.4s", v.Name
 
 func (v *view) Silent(string) bool { return false }
 
+func (v *view) HasTwin() bool { return false }
+
 func (v *view) Cluster() string {
 	v.mu.Lock()
 	defer v.mu.Unlock()

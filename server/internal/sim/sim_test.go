@@ -236,6 +236,25 @@ func TestAMendedServersOldIDGoesEvenWithoutCleanUp(t *testing.T) {
 	}
 }
 
+// Both still have good state in memory, and neither has a healthy majority to copy from.
+func TestTwoServersThatFindRotTogetherDoNotBothLeave(t *testing.T) {
+	for seed := range uint64(3) {
+		var writes bool
+		rot := func(w *world, _ context.Context) {
+			_, b, c := w.cast()
+			for _, h := range []*host{b, c} {
+				h.volume.harm("/data/raft", "server.json", false, func(data []byte) []byte { return data[:9] })
+			}
+			time.Sleep(75 * time.Second)
+			writes = w.history.wroteBetween(time.Now().Add(-2*time.Second), time.Now())
+			w.fail("this needs an operator, so the run ends here")
+		}
+		if _, _ = (schedule{seed: seed, servers: 3, episodes: []episode{rot}, prepare: calm}).run(t); !writes {
+			t.Errorf("seed %d: the cluster takes no writes", seed)
+		}
+	}
+}
+
 func TestSchedules(t *testing.T) {
 	var acknowledged, inDoubt, failures int
 	for seed := *firstSeed; seed < *firstSeed+*schedules && failures < 10; seed++ {
