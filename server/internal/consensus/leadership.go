@@ -148,14 +148,18 @@ func (n *Node) Yield(to []string) {
 		return
 	}
 	if n.Leading() && n.opts.Disk.Report().Condition != disk.Stalled {
-		best := slices.MaxFunc(to, func(a, b string) int {
-			return cmp.Compare(n.link.matched(raft.ServerID(a), term), n.link.matched(raft.ServerID(b), term))
-		})
-		if n.HandOver(best) == nil {
+		if n.HandOver(n.furthest(to, term)) == nil {
 			return
 		}
 	}
 	n.abdicate(to)
+}
+
+// furthest returns the follower that has acknowledged the most in this term.
+func (n *Node) furthest(ids []string, term uint64) string {
+	return slices.MaxFunc(ids, func(a, b string) int {
+		return cmp.Compare(n.link.matched(raft.ServerID(a), term), n.link.matched(raft.ServerID(b), term))
+	})
 }
 
 // giveUp ends this server's term behind raft's back: it sends no more heartbeats, and serves nothing.
@@ -172,18 +176,25 @@ func (n *Node) giveUp(term uint64) (first bool) {
 
 // abdicate gives up the term, and asks whichever of the voters has the longest log to stand at once.
 func (n *Node) abdicate(voters []string) {
+	n.abdicating.Lock()
+	defer n.abdicating.Unlock()
 	term := n.Term()
 	if term == 0 || n.won.Load() != term || !n.giveUp(term) {
 		return
 	}
 	var best string
 	var longest raftstore.Position
-	for id, pong := range n.ask(voters) {
+	pongs := n.ask(voters)
+	if len(pongs) == 0 && len(voters) > 0 {
+		// They may only be slow.
+		best = n.furthest(voters, term)
+	}
+	for id, pong := range pongs {
 		if end := (raftstore.Position{Term: pong.LastTerm, Index: pong.LastIndex}); !pong.Unfit && end.Compare(longest) > 0 {
 			best, longest = id, end
 		}
 	}
-	if best != "" {
+	if best != "" && best != n.id {
 		n.opts.Logger.Warn("giving up leadership", "successor", best)
 		sent := make(chan struct{})
 		n.wg.Go(func() {

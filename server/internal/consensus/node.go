@@ -79,8 +79,10 @@ type Node struct {
 	// elected for, and abdicated the last that it gave up without raft's knowing.
 	term, won, abdicated atomic.Uint64
 	resign               notify.Bell
-	lease                lease
-	verify               notify.Bell
+	// abdicating keeps Leave from closing the connections under an abdication that has begun.
+	abdicating notify.Mutex
+	lease      lease
+	verify     notify.Bell
 	// quietUntil is when a restarted server may first speak to its peers.
 	quietUntil time.Time
 	leaderLost notify.Bell

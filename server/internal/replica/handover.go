@@ -96,7 +96,7 @@ func (r *Replica) RollCall() (present, missing []string) {
 	others := r.survey.statuses()
 	for _, id := range slices.Sorted(slices.Values(r.Voters())) {
 		m, found := r.peers.Find(id)
-		here := found && m.Live() && !r.peers.Silent(id) && !(others[id].Absent && len(others[id].Troubles) > 0)
+		here := found && m.Live() && !r.peers.Silent(id) && (!others[id].Absent || len(others[id].Troubles) == 0)
 		if id == r.ID() {
 			here = r.Raft() != nil
 		}
