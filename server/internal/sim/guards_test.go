@@ -29,7 +29,11 @@ func TestBrokenVariantsAreCaught(t *testing.T) {
 		"a snapshot may erase a longer log": {without: consensus.GuardSnapshot, episode: (*world).fullFollower, prepare: func(w *world) {
 			w.tuning.SnapshotThreshold, w.tuning.TrailingLogs = 16, 0
 		}},
-		"committed entries may be overwritten": {without: consensus.GuardCommitted | consensus.GuardChecksum | consensus.GuardFork, episode: (*world).amnesia, prepare: calm, mayLose: true, want: "differs"},
+		"committed entries may be overwritten": {without: consensus.GuardCommitted | consensus.GuardChecksum | consensus.GuardFork, episode: (*world).amnesia, mayLose: true, want: "differs", prepare: func(w *world) {
+			// A snapshot would happen to put things right.
+			calm(w)
+			w.tuning.SnapshotThreshold, w.limits.Log = 1<<20, 1<<20
+		}},
 		"a restarted server votes for anybody": {without: consensus.GuardFloor, episode: (*world).oldVolume, prepare: calm},
 		"a copy is trusted":                    {without: consensus.GuardCopy, episode: (*world).oldCopy, prepare: calm},
 		"a restore is shown at once":           {without: consensus.GuardStaging, episode: (*world).restoreCutOff, prepare: calm, want: "not linearizable"},

@@ -209,7 +209,7 @@ func (w *world) audit(began time.Time, mayLose bool) {
 	w.await(10*time.Second, func() error {
 		for _, h := range w.hosts {
 			// The budget before a snapshot and behind it, each as large as the state if that is more, and a segment at either end.
-			budget := max(int(limits.Log), h.volume.size("/data/raft/snapshots"))
+			budget := max(int(w.limits.Log), h.volume.size("/data/raft/snapshots"))
 			if size := h.volume.size("/data/raft/wal"); size > 2*budget+8*limits.Segment {
 				return fmt.Errorf("the log of %s takes %d bytes", h.name, size)
 			}
