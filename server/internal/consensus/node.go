@@ -95,6 +95,8 @@ type Node struct {
 	// restoring is held from when raft has read a user's snapshot until it may be shut down without a panic.
 	restoring notify.Mutex
 	inRestore atomic.Bool
+	// restores counts the calls to raft's Restore, which never returns if raft stops first.
+	restores atomic.Int32
 
 	floor     floor
 	committed atomic.Pointer[raftstore.Position]
@@ -202,6 +204,9 @@ func (n *Node) Leave() {
 func (n *Node) Close() (err error) {
 	n.Leave()
 	if r := n.Raft(); r != nil {
+		for waited := time.Duration(0); n.restores.Load() > 0 && waited < 2*n.timeout(); waited += tick {
+			time.Sleep(tick)
+		}
 		n.restoring.Lock()
 		stopped := r.Shutdown()
 		n.restoring.Unlock()

@@ -2,6 +2,7 @@ package consensus
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -34,6 +35,11 @@ func (n *Node) watch() {
 			n.futures.abandon(false)
 		}
 		lastCommit, lastBatches = commit, batches
+
+		// A leader that has removed itself steps down in silence, and the others would wait out their timers.
+		if n.won.Load() == term && r.State() == raft.Follower && n.abdicated.Load() != term && !slices.Contains(n.Voters(), n.id) {
+			n.abdicate(n.Voters())
+		}
 
 		switch report := n.opts.Disk.Report(); report.Condition {
 		case disk.Failing:

@@ -113,7 +113,9 @@ func (n *Node) Restore(ctx context.Context, meta *raft.SnapshotMeta, data io.Rea
 	}
 	defer n.room.Release(writeRoom)
 	r, done := n.Raft(), make(chan error, 1)
+	n.restores.Add(1)
 	go func() {
+		defer n.restores.Add(-1)
 		err := r.Restore(meta, &restoreReader{Reader: data, node: n}, restoreWait)
 		// Raft goes on as if it had emptied its log.
 		if n.restored(); !n.opts.Store.Continuous() {

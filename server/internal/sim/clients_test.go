@@ -202,7 +202,8 @@ func (w *world) watchHealth(ctx context.Context) {
 		named, asked := false, time.Now()
 		for _, h := range w.hosts {
 			p := h.running()
-			if p == nil || p.paused.Load() > 0 {
+			// One that has just started knows nothing of the time before.
+			if p == nil || p.paused.Load() > 0 || time.Since(p.began) < outage {
 				named = true
 				continue
 			}

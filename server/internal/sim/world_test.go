@@ -102,6 +102,7 @@ type process struct {
 	host    *host
 	view    *view
 	state   *state.Store
+	began   time.Time
 	replica *replica.Replica
 	calls   *dispatch.Dispatcher
 
@@ -172,7 +173,7 @@ func newWorld(seed uint64, servers int, without consensus.Guard, logs io.Writer)
 }
 
 func (w *world) newProcess(h *host) *process {
-	p := &process{world: w, host: h, state: state.New()}
+	p := &process{world: w, host: h, state: state.New(), began: time.Now()}
 	p.view = &view{process: p}
 	p.life, p.die = context.WithCancel(context.Background())
 	return p
