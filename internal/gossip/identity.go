@@ -176,13 +176,22 @@ func (p admission) NotifyMerge(members []*serf.Member) error {
 // publishTags keeps serf's tags in step with the cluster and the raft ID. SetTags waits for its broadcast, so it has its own goroutine.
 func (p *Pool) publishTags(ctx context.Context) {
 	published := p.opts.Self
+	var again <-chan time.Time
 	for {
+		repeat := false
 		select {
 		case <-ctx.Done():
 			return
 		case <-p.retag:
+		case <-again:
+			repeat = true
 		}
-		if self := p.Self(); self != published {
+		if self := p.Self(); self != published || repeat {
+			// Tags that change during a join miss its exchange, and memberlist may drop their broadcast among the
+			// join's. The next full exchange can be minutes away, so a server says them twice.
+			if self != published && self.Server {
+				again = time.After(time.Second)
+			}
 			published = self
 			// A timeout only means that no peer has been told yet; the tags are set and will spread.
 			_ = p.serf.SetTags(self.tags())
