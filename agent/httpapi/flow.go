@@ -20,6 +20,8 @@ const (
 	// Replies from largeReply up take turns, and at most maxLargeReplies are under way.
 	largeReply      = 256 << 10
 	maxLargeReplies = 512
+	// Those from hugeReply up are counted apart, and fewer may wait, since few could have their turn in time.
+	hugeReply = 8 << 20
 	// A write that has taken turnLength is waiting for its client, and gives its turn to the next.
 	turnLength = 2 * time.Millisecond
 
@@ -34,18 +36,19 @@ const (
 
 // gates keep large requests and replies from taking all of the agent's memory, or its processors from small ones.
 type gates struct {
-	bodies, replies, writes, filters *fair.Gate
-	buffers                          *sync.Pool
+	bodies, replies, hugeReplies, writes, filters *fair.Gate
+	buffers                                       *sync.Pool
 }
 
 func newGates() gates {
 	half := max(runtime.GOMAXPROCS(0)/2, 1)
 	return gates{
-		filters: fair.NewGate(fair.Limits{Capacity: half, Queue: 256, Patience: patience}),
-		bodies:  fair.NewGate(fair.Limits{Capacity: bodyBudget, Queue: math.MaxInt, Patience: patience}),
-		replies: fair.NewGate(fair.Limits{Capacity: maxLargeReplies, Queue: 8 * maxLargeReplies, Patience: patience}),
-		writes:  fair.NewGate(fair.Limits{Capacity: half, Queue: math.MaxInt, Patience: time.Hour}),
-		buffers: &sync.Pool{New: func() any { return new([rpc.PartSize]byte) }},
+		filters:     fair.NewGate(fair.Limits{Capacity: half, Queue: 256, Patience: patience}),
+		bodies:      fair.NewGate(fair.Limits{Capacity: bodyBudget, Queue: math.MaxInt, Patience: patience}),
+		replies:     fair.NewGate(fair.Limits{Capacity: maxLargeReplies, Queue: 8 * maxLargeReplies, Patience: patience}),
+		hugeReplies: fair.NewGate(fair.Limits{Capacity: maxLargeReplies, Queue: maxLargeReplies / 4, Patience: patience}),
+		writes:      fair.NewGate(fair.Limits{Capacity: half, Queue: math.MaxInt, Patience: time.Hour}),
+		buffers:     &sync.Pool{New: func() any { return new([rpc.PartSize]byte) }},
 	}
 }
 
@@ -85,21 +88,25 @@ func (c *Call) freeBody() {
 // replyWriter writes the body of one reply. A failed write means that the client has gone, and there is nobody to tell.
 type replyWriter struct {
 	c *Call
-	// timed replies have a deadline, and large ones take turns.
-	timed, large, failed bool
-	flow                 fair.Flow
-	buffer               *[rpc.PartSize]byte
-	buffered             int
+	// timed replies have a deadline.
+	timed, failed bool
+	// entered is set for a large reply, whose writes take turns.
+	entered  *fair.Gate
+	flow     fair.Flow
+	buffer   *[rpc.PartSize]byte
+	buffered int
 }
 
 // beginReply waits for a large reply's turn. Unless it fails, the caller must call end.
 func (c *Call) beginReply(size int) (replyWriter, error) {
-	w := replyWriter{c: c, timed: size > rpc.PartSize, large: size >= largeReply && c.reading()}
-	if !w.large {
+	w := replyWriter{c: c, timed: size > rpc.PartSize}
+	if size < largeReply || !c.reading() {
 		return w, nil
 	}
-	w.flow = c.flow()
-	err := c.handler.gates.replies.Enter(c.Context(), w.flow, 1)
+	if w.flow, w.entered = c.flow(), c.handler.gates.replies; size >= hugeReply {
+		w.entered = c.handler.gates.hugeReplies
+	}
+	err := w.entered.Enter(c.Context(), w.flow, 1)
 	if errors.Is(err, fair.ErrBusy) {
 		err = readcache.ErrBusy
 	}
@@ -135,7 +142,7 @@ func (w *replyWriter) write(data []byte) {
 }
 
 func (w *replyWriter) writePart(part []byte) error {
-	if g := w.c.handler.gates.writes; w.large {
+	if g := w.c.handler.gates.writes; w.entered != nil {
 		if err := g.Enter(w.c.Context(), w.flow, 1); err != nil {
 			return err
 		}
@@ -155,11 +162,10 @@ func (w *replyWriter) writePart(part []byte) error {
 }
 
 func (w *replyWriter) end() {
-	g := w.c.handler.gates
 	if w.buffer != nil {
-		g.buffers.Put(w.buffer)
+		w.c.handler.gates.buffers.Put(w.buffer)
 	}
-	if w.large {
-		g.replies.Leave(1)
+	if w.entered != nil {
+		w.entered.Leave(1)
 	}
 }

@@ -2,6 +2,7 @@ package httpapi_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -76,6 +77,37 @@ func TestRepliesThatNobodyReadsAreBoundedAndDropped(t *testing.T) {
 		}
 		if got := a.get(t.Context(), rootToken, "kv/big/?recurse"); strings.Count(got.body, `"Key"`) != 4*megabytes {
 			t.Errorf("afterwards: status %d", got.status)
+		}
+	})
+}
+
+func TestAPathThatIsBackedUpRefusesOnlyItsNewReaders(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, waiting := newPair(t), atomic.Int64{}
+		p.key(model.KVSet, "app/key", strings.Repeat("v", 1000))
+		a := newAgent(rpc.CallerFunc(func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+			if req.Token != rootToken {
+				waiting.Add(1)
+				time.Sleep(time.Minute)
+			}
+			return p.Call(ctx, req)
+		}), rpc.Pieces)
+		a.get(t.Context(), rootToken, "kv/app/?recurse")
+		for i := range 1000 {
+			go a.get(t.Context(), fmt.Sprint("flood-", i), "kv/app/?recurse")
+			time.Sleep(10 * time.Millisecond)
+		}
+		if synctest.Wait(); waiting.Load() != 256 {
+			t.Errorf("%d reads wait", waiting.Load())
+		}
+		for path, want := range map[string]int{"app/?recurse": 200, "app/key": 200, "ap?recurse": 200, "app/?keys": 429} {
+			if got := a.get(t.Context(), rootToken, "kv/"+path); got.status != want {
+				t.Errorf("%s: %+v", path, got)
+			}
+		}
+		time.Sleep(time.Minute)
+		if got := a.get(t.Context(), rootToken, "kv/app/?keys"); got.status != http.StatusOK {
+			t.Errorf("afterwards: %+v", got)
 		}
 	})
 }

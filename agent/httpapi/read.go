@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"cmp"
+	"container/list"
 	"errors"
 	"net/http"
 	"runtime"
@@ -26,16 +27,18 @@ type (
 )
 
 type reader struct {
-	store *readcache.Store[rendered]
-	cache *readcache.Cache[rendered]
-	views *readcache.Views[readcache.Key, rendered]
+	backlog backlog
+	store   *readcache.Store[rendered]
+	cache   *readcache.Cache[rendered]
+	views   *readcache.Views[readcache.Key, rendered]
 }
 
 func newReader(c rpc.Caller) *reader {
 	store := readcache.NewStore[rendered](c, readcache.Limits{Entries: 4096, Bytes: 56 << 20})
 	return &reader{
-		store: store,
-		cache: readcache.NewCache(store),
+		backlog: backlog{waiting: map[string]*list.List{}},
+		store:   store,
+		cache:   readcache.NewCache(store),
 		views: readcache.NewViews[readcache.Key](store, readcache.ViewOptions[rendered]{
 			Limits:    readcache.Limits{Entries: 1024, Bytes: 32 << 20},
 			Idle:      time.Hour,
@@ -108,7 +111,7 @@ func (c *Call) read(req *rpc.Request, f format) error {
 		}
 		req.Consistency, c.Writer.Header()["X-Cache"] = rpc.Stale, []string{"MISS"}
 	}
-	out, meta, err := c.handler.reads.cache.Read(c.Context(), key, req, f)
+	out, meta, err := c.fetch(key, req, f)
 	if errors.Is(err, readcache.ErrNoRoom) {
 		return c.relay(key, req, f)
 	} else if err != nil {
@@ -122,6 +125,19 @@ func (c *Call) read(req *rpc.Request, f format) error {
 		runtime.Gosched()
 	}
 	return err
+}
+
+// fetch counts a list toward its path's backlog, unless it may block or its caller has been given it before.
+func (c *Call) fetch(key readcache.Key, req *rpc.Request, f format) (*result, rpc.Meta, error) {
+	r := c.handler.reads
+	if f.Piece != nil && req.MinIndex == 0 && !r.store.HasGiven(key) {
+		leave, err := r.backlog.join(c.Request.URL.Path)
+		if err != nil {
+			return nil, rpc.Meta{}, err
+		}
+		defer leave()
+	}
+	return r.cache.Read(c.Context(), key, req, f)
 }
 
 // BoundWait applies the agent's default and greatest wait to what a blocking request asked for.

@@ -21,7 +21,8 @@ const (
 	patience = 10 * time.Second
 	// maxRelays bounds the lists that are passed on without being kept, each of which holds a few parts.
 	maxRelays = 16
-	maxQueued = 4096
+	// maxQueued is about as many as could have their turn in time. Each that waits holds a connection.
+	maxQueued = 256
 )
 
 // ErrBusy refuses a large read for which this agent has no room.
@@ -137,6 +138,9 @@ func (s *Store[V]) lastGiven(key Key) hint {
 	last, _ := s.hints.Get(s.hintKey(key, ownToken))
 	return last
 }
+
+// HasGiven reports whether this very read has lately had a result that was worth keeping.
+func (s *Store[V]) HasGiven(key Key) bool { return s.lastGiven(key) != hint{} }
 
 func (s *Store[V]) find(key resultKey) *Result[V] {
 	s.mu.Lock()
