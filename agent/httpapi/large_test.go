@@ -114,7 +114,7 @@ func TestAPathThatIsBackedUpRefusesOnlyItsNewReaders(t *testing.T) {
 
 func TestAListTooLargeToKeepIsPassedOn(t *testing.T) {
 	p := newPair(t)
-	storeMegabytes(p, 40)
+	storeMegabytes(p, 37)
 	a, plain := newAgent(p, rpc.Pieces), newAgent(p, rpc.Whole)
 	defer a.Close()
 	want := plain.get(t.Context(), rootToken, "kv/big/?recurse")

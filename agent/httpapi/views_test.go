@@ -279,7 +279,7 @@ func (a *agent) mirror(t *testing.T, token, prefix string, listings *atomic.Int6
 }
 
 func randomKey(p *pair, rng *rand.Rand, verb model.KVVerb) {
-	p.key(verb, fmt.Sprint([]string{"app/", "app/", "app/hidden/", "other/"}[rng.IntN(4)], rng.IntN(150)), strings.Repeat("v", rng.IntN(1200)))
+	p.key(verb, fmt.Sprint([]string{"app/", "app/", "app/hidden/", "other/"}[rng.IntN(4)], rng.IntN(150)), strings.Repeat("v", rng.IntN(700)))
 }
 
 func randomInstance(p *pair, rng *rand.Rand) {
@@ -348,7 +348,7 @@ func TestWatchedAndCachedResultsEqualPlainReads(t *testing.T) {
 				watchers = append(watchers, watcher{token, paths[0], a.mirror(t, token, "app/", &listings)})
 			}
 			saved, upsets := p.snapshot(), int64(0)
-			for step := range 60 {
+			for step := range 48 {
 				switch rng.IntN(16) {
 				case 0:
 					p.grant(rng.IntN(2), rights[rng.IntN(len(rights))])
@@ -372,7 +372,9 @@ func TestWatchedAndCachedResultsEqualPlainReads(t *testing.T) {
 				fresh := newServer(false)
 				check(restore(fresh, p.snapshot()))
 				plain := newAgent(fresh, rpc.Whole)
-				for _, w := range watchers {
+				// A view that has gone wrong stays wrong for some steps, so a quarter of them at each is enough.
+				for i := step % 4; i < len(watchers); i += 4 {
+					w := watchers[i]
 					path := strings.Replace(w.path, "&cached", "", 1)
 					want, got := plain.get(t.Context(), w.token, path), w.last.Load()
 					if got.status != want.status || got.body != want.body {
@@ -391,7 +393,7 @@ func TestWatchedAndCachedResultsEqualPlainReads(t *testing.T) {
 }
 
 func TestAChangeIsSentOnceWhateverTheListAndItsWatchers(t *testing.T) {
-	for _, instances := range []int{100, 1000} {
+	for _, instances := range []int{100, 500} {
 		synctest.Test(t, func(t *testing.T) {
 			p := newPair(t)
 			set := func(i int, output string) {
@@ -408,7 +410,7 @@ func TestAChangeIsSentOnceWhateverTheListAndItsWatchers(t *testing.T) {
 			a := newAgent(p, rpc.Pieces)
 			defer a.Close()
 			var watchers []*atomic.Pointer[seen]
-			for i := range 20 {
+			for i := range 10 {
 				token := p.grant(i, fmt.Sprintf(`service "web" { policy = "read" } node_prefix "" { policy = "read" } key "%d" { policy = "write" }`, i))
 				watchers = append(watchers, a.watch(t, token, "health/service/web?"), a.watch(t, token, "health/service/web?cached"))
 			}

@@ -12,6 +12,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"example.com/muster/internal/acl"
+	"example.com/muster/internal/fair"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/tlsconf"
 	"example.com/muster/server/internal/db"
@@ -62,7 +63,7 @@ type Dispatcher struct {
 	lanes    *lanes
 	outbox   *outbox
 	usage    ledger
-	limiters atomic.Pointer[limiters]
+	limiter  atomic.Pointer[fair.Limiter]
 	observer atomic.Pointer[Observer]
 }
 

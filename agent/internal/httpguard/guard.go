@@ -14,7 +14,6 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"math"
 	"net"
 	"net/http"
 	"net/netip"
@@ -26,6 +25,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/time/rate"
+
+	"example.com/muster/internal/fair"
 )
 
 const (
@@ -59,24 +60,13 @@ type Options struct {
 }
 
 // Rates is limits.request_limits. A config.RequestLimits converts to it.
-type Rates struct {
-	// Mode is "enforcing", "permissive" (log only), or anything else for no limit.
-	Mode string
-	// ReadRate and WriteRate are requests a second. Zero or less means no limit.
-	ReadRate  float64
-	WriteRate float64
-}
-
-type limiters struct {
-	Rates
-	read, write *rate.Limiter
-}
+type Rates = fair.Rates
 
 // Guard is shared by all of an agent's HTTP listeners, so that the limits cover them together.
 type Guard struct {
-	opts     Options
-	browser  browserPolicy
-	limiters atomic.Pointer[limiters]
+	opts    Options
+	browser browserPolicy
+	limiter atomic.Pointer[fair.Limiter]
 
 	mu    sync.Mutex
 	conns map[netip.Addr]int
@@ -106,18 +96,7 @@ func New(opts Options) *Guard {
 }
 
 // SetRates replaces the request limits. Each allows a burst of one second's worth.
-func (g *Guard) SetRates(r Rates) {
-	if old := g.limiters.Load(); old != nil && old.Rates == r {
-		return
-	}
-	limiter := func(perSecond float64) *rate.Limiter {
-		if perSecond <= 0 || (r.Mode != "enforcing" && r.Mode != "permissive") {
-			return nil
-		}
-		return rate.NewLimiter(rate.Limit(perSecond), int(min(math.Ceil(perSecond), math.MaxInt32)))
-	}
-	g.limiters.Store(&limiters{Rates: r, read: limiter(r.ReadRate), write: limiter(r.WriteRate)})
-}
+func (g *Guard) SetRates(r Rates) { g.limiter.Store(g.limiter.Load().With(r)) }
 
 // Server returns a server that runs next behind the guard. It has no limit on the time taken to
 // reply, since blocking queries and log streams last.
@@ -193,12 +172,9 @@ func (g *Guard) mayWrite(r *http.Request) bool {
 }
 
 func (g *Guard) withinRate(w http.ResponseWriter, write bool) bool {
-	l := g.limiters.Load()
-	limiter, key := l.read, "limits.request_limits.read_rate"
-	if write {
-		limiter, key = l.write, "limits.request_limits.write_rate"
-	}
-	if limiter == nil || limiter.Allow() {
+	l := g.limiter.Load()
+	key := l.Over(write)
+	if key == "" {
 		return true
 	}
 	g.rateLog.Do(func() { g.opts.Logger.Warn("requests are over the rate limit", "limit", key, "mode", l.Mode) })
