@@ -3,6 +3,7 @@ package dnsapi
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"example.com/muster/agent/internal/readcache"
@@ -16,9 +17,11 @@ const (
 	lookUpTimeout = 3 * time.Second
 	// maxPending bounds the questions that wait for a server, and separately those that wait for a recursor.
 	maxPending = 1024
-	maxViews   = 1024
-	maxBytes   = 48 << 20
-	viewIdle   = time.Hour
+	// maxJoined bounds those that wait for the answer to another.
+	maxJoined = 8192
+	maxViews  = 1024
+	maxBytes  = 48 << 20
+	viewIdle  = time.Hour
 )
 
 var errBusy = errors.New("too many questions are waiting for an answer")
@@ -46,9 +49,20 @@ type viewKey struct {
 type catalog struct {
 	opts *Options
 	// views serves allow_stale, and cache serves its absence.
-	views   *readcache.Views[viewKey, *records]
-	cache   *readcache.Cache[*records]
-	pending slots
+	views           *readcache.Views[viewKey, *records]
+	cache           *readcache.Cache[*records]
+	pending, joined slots
+
+	mu sync.Mutex
+	// asking has the names for which a view is being fetched.
+	asking map[viewKey]*sharedFetch
+}
+
+// sharedFetch has the outcome of one fetch. answer and err are set before done is closed.
+type sharedFetch struct {
+	done   chan struct{}
+	answer *records
+	err    error
 }
 
 func newCatalog(o *Options) *catalog {
@@ -65,6 +79,8 @@ func newCatalog(o *Options) *catalog {
 		}),
 		cache:   readcache.NewCache(store),
 		pending: make(slots, maxPending),
+		joined:  make(slots, maxJoined),
+		asking:  map[viewKey]*sharedFetch{},
 	}
 }
 
@@ -75,14 +91,46 @@ func (c *catalog) lookUp(ctx context.Context, s subject, from *exchange) (*recor
 		if snap := c.views.Get(key); snap != nil && (c.opts.MaxStale == 0 || snap.Staleness() <= c.opts.MaxStale) {
 			return snap.Value, nil
 		}
+		return c.askOnce(ctx, key)
 	}
+	return c.ask(ctx, key, from)
+}
+
+// askOnce lets questions that may be answered stale share a fetch that has already begun.
+func (c *catalog) askOnce(ctx context.Context, key viewKey) (*records, error) {
+	c.mu.Lock()
+	q, begun := c.asking[key]
+	if !begun {
+		q = &sharedFetch{done: make(chan struct{}), err: errBusy}
+		c.asking[key] = q
+	}
+	c.mu.Unlock()
+	if begun {
+		if !c.joined.take() {
+			return nil, errBusy
+		}
+		defer c.joined.release()
+		<-q.done
+		return q.answer, q.err
+	}
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.asking, key)
+		close(q.done)
+	}()
+	q.answer, q.err = c.ask(ctx, key, nil)
+	return q.answer, q.err
+}
+
+func (c *catalog) ask(ctx context.Context, key viewKey, from *exchange) (*records, error) {
 	if !c.pending.take() {
 		return nil, errBusy
 	}
 	defer c.pending.release()
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
-	if s.form == formQuery {
+	if key.form == formQuery {
 		return c.execute(ctx, key, from)
 	}
 	return c.fetch(ctx, key)
