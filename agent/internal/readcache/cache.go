@@ -2,6 +2,7 @@ package readcache
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -67,8 +68,11 @@ func (c *Cache[V]) await(ctx context.Context, key Key, req *rpc.Request, f Forma
 // fetch asks a server, which sends only what a kept result lacks. See Store.ask for unwanted.
 func (c *Cache[V]) fetch(ctx context.Context, key Key, req rpc.Request, f Format[V], unwanted uint64) (*Result[V], rpc.Meta, error) {
 	r, meta, err := c.store.ask(ctx, key, req, c.store.likely(key), f, unwanted)
-	if err == nil && r != nil {
+	switch {
+	case err == nil && r != nil:
 		c.store.remember(key, r, meta.Index)
+	case Refused(err) || errors.Is(err, ErrNoRoom):
+		c.store.gaveNothing(key)
 	}
 	return r, meta, err
 }

@@ -188,3 +188,23 @@ func TestPanicInRenderIsAnError(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+// A change of the token's rights changes the result under the same index.
+func TestAWatcherSeesAllThenNothingThenAll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake(big("all"))
+		c := NewCache(NewStore[string](f, roomy))
+		expect(t, read(t.Context(), c, f, "", rpc.Options{}), outcome{"all", 1, nil})
+		for _, text := range []string{"nothing", big("all")} {
+			out := watch(t.Context(), c, f, 1, 1, time.Hour)
+			if len(out) != 0 {
+				t.Fatalf("the watcher did not block: %+v", <-out)
+			}
+			f.update(func() { f.text = text })
+			if synctest.Wait(); len(out) == 0 {
+				t.Fatalf("the watcher missed %q", strings.TrimSpace(text))
+			}
+			expect(t, <-out, outcome{strings.TrimSpace(text), 1, nil})
+		}
+	})
+}

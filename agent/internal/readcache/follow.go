@@ -2,7 +2,6 @@ package readcache
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -80,7 +79,8 @@ func (vs *Views[K, V]) report(v *view[K, V], snap *Snapshot[V], began time.Time,
 	switch {
 	case !vs.live(v):
 		return snap
-	case Refused(err) || errors.Is(err, ErrNoRoom):
+	case Refused(err) || rpc.Shed(err):
+		// A server that sheds the call is up, and may have revoked the token without being able to say so.
 		vs.drop(v)
 	case err != nil && v.snap.lost.IsZero():
 		lost := *v.snap

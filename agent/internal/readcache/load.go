@@ -20,8 +20,8 @@ const (
 // ErrNoRoom says that a list cannot be kept. Relay can still pass it on.
 var ErrNoRoom = rpc.Errorf(rpc.RateLimited, "this agent has no room for the result; try again later, or ask for less")
 
-// errNoBase is a patch for a result that has been dropped since it was asked for.
-var errNoBase = errors.New("the result that a patch is for is no longer kept")
+// errNoBase is a patch for a result that has been dropped since it was asked for, or that a 0.1.0 server sent whole.
+var errNoBase = errors.New("the pieces that a patch is for are not kept")
 
 // load is one response on its way to becoming a Result. result and err are set before done is closed.
 type load[V any] struct {
@@ -57,7 +57,12 @@ func (s *Store[V]) ask(ctx context.Context, key Key, req rpc.Request, have *Resu
 			return nil, resp.Meta, nil
 		}
 		r, err := s.take(ctx, key, resp, have, f)
-		if !rpc.Retryable(&req, err) || attempt == maxAttempts {
+		if errors.Is(err, errNoBase) && have != nil {
+			have, req.Have, attempt = nil, rpc.Digest{}, 0
+			if req.MinIndex > 0 {
+				req = floored(req)
+			}
+		} else if !rpc.Retryable(&req, err) || attempt == maxAttempts {
 			return r, resp.Meta, err
 		}
 	}
@@ -114,7 +119,7 @@ func (s *Store[V]) join(key Key, resp *rpc.Response, base *Result[V], f Format[V
 	}
 	reserved, fits := 0, true
 	if parts != nil {
-		if parts.Patch && base == nil {
+		if parts.Patch && (base == nil || base.pieces == nil) {
 			return nil, nil, errNoBase
 		}
 		// What is small is not held up by what is large.

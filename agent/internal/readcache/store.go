@@ -151,6 +151,7 @@ func (s *Store[V]) find(key resultKey) *Result[V] {
 // remember notes that a read gave r with this index, and keeps r for the next.
 func (s *Store[V]) remember(key Key, r *Result[V], index uint64) {
 	if r.key.digest == (rpc.Digest{}) || r.small {
+		s.gaveNothing(key)
 		return
 	}
 	s.mu.Lock()
@@ -161,6 +162,13 @@ func (s *Store[V]) remember(key Key, r *Result[V], index uint64) {
 	s.hints.Add(s.hintKey(key, ownToken), hint{r.key.digest, index})
 	s.hints.Add(s.hintKey(key, anyToken), hint{digest: r.key.digest})
 	s.keep(r)
+}
+
+// gaveNothing notes that a read's last result is not one that a server could be asked to compare with.
+func (s *Store[V]) gaveNothing(key Key) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hints.Remove(s.hintKey(key, ownToken))
 }
 
 func (s *Store[V]) keep(r *Result[V]) {

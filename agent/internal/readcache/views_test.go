@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"example.com/muster/internal/rpc"
 )
 
 type viewsTest struct {
@@ -155,5 +157,15 @@ func TestWaitOnAViewThatLags(t *testing.T) {
 		out = t.wait("", 4)
 		t.server.update(func() { t.server.text, t.server.index = "restored", 2 })
 		expect(t.T, <-out, outcome{"restored", 2, nil})
+	})
+}
+
+func TestAViewThatAServerWillNotConfirmIsDropped(t *testing.T) {
+	withViews(t, func(t viewsTest) {
+		t.use("")
+		t.server.fail(rpc.Errorf(rpc.RateLimited, "too many calls"))
+		if t.settle(time.Second); t.Get("") != nil {
+			t.Error("the view still answers")
+		}
 	})
 }
