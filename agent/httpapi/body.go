@@ -16,16 +16,13 @@ func (c *Call) Body(limit int64) ([]byte, error) {
 	if size > limit {
 		return nil, c.tooLarge(size, limit)
 	}
-	err := c.admitBody(size, limit)
-	if err != nil {
-		return nil, err
-	}
-	var body []byte
-	if size >= 0 {
-		body = make([]byte, size)
-		_, err = io.ReadFull(c.Request.Body, body)
-	} else {
-		body, err = io.ReadAll(io.LimitReader(c.Request.Body, limit+1))
+	// The start needs no room: a short body never waits, and a sender that sends nothing holds nothing.
+	body, err := readUpTo(c.Request.Body, nil, size, min(largeBody, limit+1))
+	if err == nil && len(body) == largeBody {
+		if err := c.admitBody(size, limit); err != nil {
+			return nil, err
+		}
+		body, err = readUpTo(c.Request.Body, body, size, limit+1)
 	}
 	if err != nil {
 		return nil, BadRequest("the request body was cut off: %v", err)
@@ -34,6 +31,16 @@ func (c *Call) Body(limit int64) ([]byte, error) {
 		return nil, c.tooLarge(size, limit)
 	}
 	return body, nil
+}
+
+// readUpTo extends start to at most so many bytes of a body, whose size is negative if it was not announced.
+func readUpTo(r io.Reader, start []byte, size, most int64) ([]byte, error) {
+	if size < 0 {
+		return io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(start), r), most))
+	}
+	body := make([]byte, min(size, most))
+	_, err := io.ReadFull(r, body[copy(body, start):])
+	return body, err
 }
 
 func (c *Call) tooLarge(size, limit int64) error {
