@@ -14,12 +14,12 @@ import (
 	"example.com/muster/internal/model"
 )
 
-func TestAWatchOfChangesKeepsItsPlaceAndStartsOverOnlyWhenTold(t *testing.T) {
+func TestAWatchOfChangesKeepsItsPlaceAndStartsOverWhenItMayHaveLostIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		replies := []struct {
 			status int
 			body   string
-		}{{200, `[]`}, {200, `[1]`}, {200, `[]`}, {429, ``}, {200, `[1]`}, {410, ``}, {200, `[2]`}}
+		}{{200, `[]`}, {200, `[1]`}, {200, `[]`}, {429, ``}, {200, `[1]`}, {410, ``}, {200, `[2]`}, {500, ``}, {200, `[3]`}}
 		var asked, handled []string
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
@@ -40,8 +40,8 @@ func TestAWatchOfChangesKeepsItsPlaceAndStartsOverOnlyWhenTold(t *testing.T) {
 			handled = append(handled, string(u.JSON))
 			return nil
 		})
-		want := []string{`{"Full":true,"Keys":[]}`, `{"Full":false,"Keys":[1]}`, `{"Full":false,"Keys":[1]}`, `{"Full":true,"Keys":[2]}`}
-		if !slices.Equal(asked, []string{"", "1", "2", "3", "3", "5", ""}) || !slices.Equal(handled, want) {
+		want := []string{`{"Full":true,"Keys":[]}`, `{"Full":false,"Keys":[1]}`, `{"Full":false,"Keys":[1]}`, `{"Full":true,"Keys":[2]}`, `{"Full":true,"Keys":[3]}`}
+		if !slices.Equal(asked, []string{"", "1", "2", "3", "3", "5", "", "7", ""}) || !slices.Equal(handled, want) {
 			t.Errorf("it asked for %q and handled %q", asked, handled)
 		}
 		released := InProcess(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "[1]") }))

@@ -37,6 +37,8 @@ const (
 	queryTimeout = 6 * time.Minute
 )
 
+var errSlowDown = errors.New("unexpected response code: 429")
+
 // Update is one result of a watch.
 type Update struct {
 	Index uint64
@@ -71,8 +73,9 @@ func Follow(ctx context.Context, api http.RoundTripper, def *model.WatchDefiniti
 				complaint = err.Error()
 				log.Warn("the watch's query failed; will keep trying", "error", err)
 			}
-			// The servers may come back with lower indexes, so the next query must not block. One for changes is told so.
-			if started, pause = time.Now(), min(2*pause, maxPause); !def.Changes {
+			// The servers may come back with lower indexes or as another cluster, so the next query starts over.
+			// A watch of changes that was only told to slow down keeps its place, since starting over costs more.
+			if started, pause = time.Now(), min(2*pause, maxPause); !def.Changes || !errors.Is(err, errSlowDown) {
 				index = 0
 			}
 		default:
@@ -144,6 +147,8 @@ func fetch(ctx context.Context, api http.RoundTripper, def *model.WatchDefinitio
 		update.JSON = json.RawMessage("null")
 	case resp.StatusCode == http.StatusGone && def.Changes:
 		return Update{}, errTooOld
+	case resp.StatusCode == http.StatusTooManyRequests:
+		return Update{}, fmt.Errorf("%w (%.500s)", errSlowDown, update.JSON)
 	case resp.StatusCode != http.StatusOK:
 		return Update{}, fmt.Errorf("unexpected response code: %d (%.500s)", resp.StatusCode, update.JSON)
 	case !json.Valid(update.JSON):
