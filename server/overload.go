@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -37,11 +36,9 @@ func (s *Server) overload() []fault.Fault {
 		if len(top.Agents) == 0 || len(top.Calls) == 0 {
 			return nil
 		}
+		// Only its address: the reason is shown to tokens that may not read node names.
 		agent := top.Agents[0].Name
-		if name := top.Agents[0].Description; name != "" {
-			agent = fmt.Sprintf("%s (%s)", name, agent)
-		}
-		n.made, n.fault = time.Now(), *fault.New(fault.Overloaded, "%s is refusing calls; the heaviest caller is the agent %s, and the heaviest call is %s",
+		n.made, n.fault = time.Now(), *fault.New(fault.Overloaded, "%s is refusing calls; the heaviest caller is the agent at %s, and the heaviest call is %s",
 			s.lan.Self().Name, agent, top.Calls[0].Name).Fix("run 'agent top' to see the token, and make that program ask for less")
 	}
 	return []fault.Fault{n.fault}
