@@ -10,14 +10,14 @@ const module = "example.com/muster/"
 
 // layer orders the packages: each may import its own layer and those below.
 func layer(pkg string) int {
-	switch top, _, _ := strings.Cut(pkg, "/"); {
-	case top == "cmd":
+	switch top, _, _ := strings.Cut(pkg, "/"); top {
+	case "cmd":
 		return 3
-	case top == "agent":
+	case "agent":
 		return 2
-	case top == "server", top == "client":
+	case "server", "client":
 		return 1
-	case top == "internal":
+	case "internal":
 		return 0
 	}
 	// Tests, benchmarks and examples sit above everything.
