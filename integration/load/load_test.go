@@ -56,7 +56,7 @@ func TestTheServersLimitAgentsAndSayWho(t *testing.T) {
 
 	for _, n := range []*harness.Node{client, server} {
 		harness.Eventually(t, "the reason on "+n.Name, func() error {
-			if said := n.Join(); said["reason"] != "overloaded" || !strings.Contains(said["detail"], "careless") || !strings.Contains(said["detail"], "KV.Apply") {
+			if said := n.Join(); said["reason"] != "overloaded" || !strings.Contains(said["detail"], client.IP.String()+", and the heaviest call is KV.Apply") {
 				return fmt.Errorf("%v", said)
 			}
 			return nil
