@@ -57,6 +57,10 @@ func TestClusterFormsAndFalls(t *testing.T) {
 	b.see("kept")
 
 	s[1].Kill()
+	b.press("Cluster")
+	b.see("one more failure stops writes")
+	b.press("Key/Value")
+	b.see("kept")
 	s[2].Kill()
 	b.see("No leader")
 	b.press("kept")
