@@ -18,6 +18,7 @@ import (
 
 	"example.com/muster/agent/config"
 	"example.com/muster/agent/internal/autocert"
+	"example.com/muster/agent/internal/autoconfig"
 	"example.com/muster/agent/internal/events"
 	"example.com/muster/agent/internal/httpguard"
 	"example.com/muster/agent/internal/logging"
@@ -26,6 +27,7 @@ import (
 	"example.com/muster/agent/local"
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/agent/watch"
+	"example.com/muster/internal/calls"
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/fault"
 	"example.com/muster/internal/gossip"
@@ -76,6 +78,10 @@ type Agent struct {
 	tokens  *tokens.Store
 	// keyring is the LAN pool's, which follows rotations. It is nil without encrypt.
 	keyring *memberlist.Keyring
+	// lanKeys and wanKeys are set where the cluster gives the keys, and attester and grantedACL with auto_config.
+	lanKeys, wanKeys *gossip.GrantedKeys
+	attester         *autoconfig.Client
+	grantedACL       atomic.Pointer[calls.AttestACL]
 
 	node node
 	// server is nil on a client, and autocert without auto_encrypt.

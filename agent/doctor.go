@@ -41,12 +41,15 @@ func (a *Agent) examine(ctx context.Context) checklist.Report {
 	pool := func(j *joiner, setting string) doctor.Pool {
 		return doctor.Pool{
 			Setting: setting, Self: j.pool.Self(), Sources: sourcesOf(j.settings(a.Config())), Port: j.port,
-			Encrypted: len(a.config.Gossip.Key) > 0, Servers: j.pool.Servers(), Survey: j.pool.Surveyor().Survey,
+			Encrypted: len(j.pool.Keys()) > 0, Servers: j.pool.Servers(), Survey: j.pool.Surveyor().Survey,
 		}
 	}
 	patient := doctor.Agent{
-		Local: a.checkConfigFiles(), Ports: portsOf(a.config, a.tokens.DNS() != "", a.tokens.Default() != ""), LAN: pool(a.lan, "retry_join"),
+		Local: a.checkConfigFiles(), Ports: portsOf(a.config, a.aclInForce(), a.tokens.DNS() != "", a.tokens.Default() != ""), LAN: pool(a.lan, "retry_join"),
 		Running: &doctor.Running{Status: a.lan.loop.Status, Witnesses: lan.Sample(witnesses), CallBack: lan.AskCallBack, Troubles: a.node.Troubles},
+	}
+	if a.attester != nil {
+		patient.LAN.Attest = a.attester.Examine
 	}
 	if a.wan != nil {
 		wan := pool(a.wan, "retry_join_wan")
@@ -114,7 +117,7 @@ func configChecks(c *config.Config, warnings []config.Warning, err error) (check
 }
 
 // portsOf lists the ports with what guards each. The two flags say which tokens callers get for free.
-func portsOf(c *config.Config, dnsToken, defaultToken bool) (ports []doctor.Port) {
+func portsOf(c *config.Config, acls calls.AttestACL, dnsToken, defaultToken bool) (ports []doctor.Port) {
 	const useACLs = `set acl.enabled with default_policy = "deny" and no default token`
 	guard := func(on bool, what string) string {
 		if on {
@@ -122,7 +125,7 @@ func portsOf(c *config.Config, dnsToken, defaultToken bool) (ports []doctor.Port
 		}
 		return ""
 	}
-	denies := c.ACL.Enabled && c.ACL.DefaultPolicy == "deny" && !defaultToken
+	denies := acls.Enabled && acls.DefaultPolicy == "deny" && !defaultToken
 	add := func(p doctor.Port, addr netip.AddrPort) {
 		if p.Addr = addr; addr.IsValid() {
 			ports = append(ports, p)
@@ -130,8 +133,8 @@ func portsOf(c *config.Config, dnsToken, defaultToken bool) (ports []doctor.Port
 	}
 
 	p := doctor.Port{
-		Use: "gossip", Setting: "ports.serf_lan", UDP: true, Guard: guard(len(c.Gossip.Key) > 0 && c.Gossip.VerifyIncoming, "the gossip key"),
-		Risk: "anyone can join, list the members and fire events", Fix: "set encrypt ('agent keygen' makes a key) on every agent, and leave encrypt_verify_incoming on",
+		Use: "gossip", Setting: "ports.serf_lan", UDP: true, Guard: guard((len(c.Gossip.Key) > 0 || keysAreGranted(c)) && c.Gossip.VerifyIncoming, "the gossip key"),
+		Risk: "anyone can join, list the members and fire events", Fix: "close the cluster (docs/closed-cluster.md), or set encrypt ('agent keygen' makes a key) on every agent, and leave encrypt_verify_incoming on",
 	}
 	add(p, c.Network.SerfLAN.Bind)
 	p.Use, p.Setting = "WAN gossip", "ports.serf_wan"

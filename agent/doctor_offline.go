@@ -12,7 +12,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"example.com/muster/agent/config"
+	"example.com/muster/agent/internal/autoconfig"
 	"example.com/muster/agent/internal/doctor"
+	"example.com/muster/internal/calls"
 	"example.com/muster/internal/checklist"
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/fault"
@@ -49,11 +51,9 @@ func Examine(ctx context.Context, load func() (*config.Config, []config.Warning,
 		// Any raft ID makes a server check that this agent's certificate is a server's.
 		lan.Self.RaftID = "doctor-" + nodeID
 	}
-	pool := func(o gossip.Options, setting, keyring, memory string, join config.Join) (doctor.Pool, string, func()) {
-		if c.Gossip.DisableKeyringFile {
-			_ = saved.Remove(keyring)
-		}
-		o.Keys.Ring, _ = gossip.LoadKeyring(saved, keyring, c.Gossip.Key, hclog.NewNullLogger())
+	var granted *gossip.GrantedKeys
+	pool := func(o gossip.Options, setting, memory string, join config.Join) (doctor.Pool, string, func()) {
+		granted, _ = loadKeys(c, saved, &o, hclog.NewNullLogger())
 		p := doctor.Pool{Setting: setting, Self: o.Self, Sources: sourcesOf(join), Port: o.Bind.Port(), Encrypted: o.Keys.Ring != nil}
 		addrs, clusterID := loadMemory(saved, memory, c.Datacenter, join).recall()
 		for _, addr := range addrs {
@@ -68,9 +68,9 @@ func Examine(ctx context.Context, load func() (*config.Config, []config.Warning,
 		return p, clusterID, release
 	}
 
-	tokens := c.ACL.Tokens
-	patient := doctor.Agent{Ports: portsOf(c, tokens.DNS != "", tokens.Default != "")}
-	lanPool, clusterID, release := pool(lan, "retry_join", lanKeyringFile, lanMemoryFile, c.JoinLAN)
+	tokens, acls := c.ACL.Tokens, aclSettings(c)
+	var patient doctor.Agent
+	lanPool, clusterID, release := pool(lan, "retry_join", lanMemoryFile, c.JoinLAN)
 	defer release()
 	if patient.LAN = lanPool; c.Server && hasRaftData(c.DataDir) {
 		patient.Cluster = clusterID
@@ -78,15 +78,21 @@ func Examine(ctx context.Context, load func() (*config.Config, []config.Warning,
 	if c.Network.SerfWAN.Bind.IsValid() && len(sourcesOf(c.JoinWAN)) > 0 {
 		wan := lan
 		wan.WAN, wan.Bind, wan.Self.Addr, wan.Self.Name = true, c.Network.SerfWAN.Bind, c.Network.SerfWAN.Advertise, c.Node.Name+"."+c.Datacenter
-		wanPool, _, release := pool(wan, "retry_join_wan", wanKeyringFile, wanMemoryFile, c.JoinWAN)
+		wanPool, _, release := pool(wan, "retry_join_wan", wanMemoryFile, c.JoinWAN)
 		defer release()
 		patient.WAN = &wanPool
 	}
 	if tls, err := tlsconf.New(tlsOptions(c)); err != nil {
 		fail("certificate", fault.TLSFailed, err, "correct the files in the tls block, or run this as the agent's user")
 	} else {
+		if c.AutoConfig.Enabled {
+			if attester, err := openAttester(c, saved, tls, granted, hclog.NewNullLogger(), func(g calls.AttestGrant) { acls = g.Offer.ACL }); err == nil {
+				patient.LAN.Attest = attester.Examine
+			}
+		}
 		withTLS(&patient, tls, lan.Bind.Addr())
 	}
+	patient.Ports = portsOf(c, acls, tokens.DNS != "" || keysAreGranted(c), tokens.Default != "")
 	patient.Local = local
 	return doctor.Examine(ctx, patient)
 }
@@ -118,6 +124,7 @@ func copyDataDir(path string) (*datadir.Dir, checklist.Check) {
 	}
 	for _, name := range []string{
 		datadir.NodeIDFile, lanKeyringFile, lanKeyringFile + gossip.OriginSuffix, lanMemoryFile, wanKeyringFile, wanKeyringFile + gossip.OriginSuffix, wanMemoryFile,
+		autoconfig.StateFile, autoconfig.KeyringFile, autoconfig.WANKeyringFile,
 	} {
 		if data, err := os.ReadFile(filepath.Join(path, name)); err == nil {
 			_ = saved.WriteFile(name, data)

@@ -21,7 +21,7 @@ func (a *Agent) Info() map[string]map[string]string {
 		}
 	}
 	consul := map[string]string{"server": strconv.FormatBool(a.config.Server), "acl": "disabled"}
-	if a.config.ACL.Enabled {
+	if a.aclInForce().Enabled {
 		consul["acl"] = "enabled"
 	}
 	info := map[string]map[string]string{

@@ -24,6 +24,7 @@ type joiner struct {
 	name     string
 	pool     *gossip.Pool
 	port     uint16
+	dial     func(ctx context.Context, addr netip.AddrPort, onlyCluster string) gossip.Contact
 	settings func(*config.Config) config.Join
 	standing func() standing.Standing
 	changed  func() <-chan struct{}
@@ -45,12 +46,14 @@ func (a *Agent) startJoiners(context.Context) error {
 	}
 	a.lan = &joiner{
 		name: "retry_join_lan", pool: a.node.LAN(), port: a.config.Ports.SerfLAN, standing: a.standing, changed: a.node.Changed,
+		dial:     a.lanDialer(),
 		settings: func(c *config.Config) config.Join { return c.JoinLAN },
 	}
 	a.prepareLoop(a.lan, "retry_join", lanMemoryFile, discovered)
 	if a.server != nil && a.server.WAN() != nil {
 		a.wan = &joiner{
 			name: "retry_join_wan", pool: a.server.WAN(), port: a.config.Ports.SerfWAN, standing: a.server.WANStanding, changed: a.server.WAN().Changed,
+			dial:     a.server.WAN().Join,
 			settings: func(c *config.Config) config.Join { return c.JoinWAN },
 		}
 		a.prepareLoop(a.wan, "retry_join_wan", wanMemoryFile, func() {})
@@ -77,6 +80,9 @@ func (a *Agent) standing() standing.Standing {
 		} else {
 			st.Faults = append(st.Faults, f)
 		}
+	}
+	if a.attester != nil {
+		a.attester.Amend(&st)
 	}
 	if a.autocert == nil || a.autocert.Ready() {
 		return st
@@ -161,7 +167,7 @@ func withHint(err error) error {
 }
 
 func (j *joiner) Join(ctx context.Context, addr netip.AddrPort, onlyCluster string) retryjoin.Contact {
-	c := j.pool.Join(ctx, addr, onlyCluster)
+	c := j.dial(ctx, addr, onlyCluster)
 	return retryjoin.Contact{Self: c.Self, Name: c.Peer.Name, Fault: c.Fault}
 }
 

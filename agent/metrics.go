@@ -25,7 +25,7 @@ func (a *Agent) declareMetrics() {
 	}
 	perPool("state", "1 for the join loop's present state, and 0 for the others.", []string{"state"}, func(s retryjoin.Status, emit func(float64, ...string)) {
 		for _, state := range []retryjoin.State{
-			retryjoin.StateDisabled, retryjoin.StateSearching, retryjoin.StateAwaitingQuorum,
+			retryjoin.StateDisabled, retryjoin.StateSearching, retryjoin.StateAttesting, retryjoin.StateAwaitingQuorum,
 			retryjoin.StateBootstrapping, retryjoin.StateJoined, retryjoin.StateFailed,
 		} {
 			emit(gauge(s.State == state), string(state))

@@ -10,7 +10,6 @@ import (
 	"example.com/muster/agent/internal/autocert"
 	"example.com/muster/agent/internal/events"
 	"example.com/muster/client"
-	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
@@ -25,12 +24,18 @@ const (
 	wanKeyringFile = "serf/remote.keyring"
 )
 
-func (a *Agent) startNode(context.Context) error {
+func (a *Agent) startNode(context.Context) (err error) {
 	a.events = events.New(events.Options{Node: a.config.Node.Name, Services: a.localServices, Logger: a.log})
 	lan := lanOptions(a.config, a.nodeID)
 	lan.OnUserEvent, lan.Logger = a.events.Deliver, a.log.Named("gossip")
-	if err := a.loadKeys(&lan, lanKeyringFile); err != nil {
+	if a.lanKeys, err = loadKeys(a.config, a.dir, &lan, lan.Logger); err != nil {
 		return err
+	}
+	if a.config.AutoConfig.Enabled {
+		if a.attester, err = openAttester(a.config, a.dir, a.tls, a.lanKeys, a.log.Named("auto_config"), a.takeGrant); err != nil {
+			return err
+		}
+		lan.Unadmitted = !a.attester.Admitted()
 	}
 	a.keyring = lan.Keys.Ring
 	start := a.startClient
@@ -50,12 +55,16 @@ func (a *Agent) startNode(context.Context) error {
 		})
 		a.node = certifiedNode{a.node, a.autocert}
 	}
+	if a.attester != nil {
+		a.attester.Attach(a.node, a.certificateChanged)
+		a.node = certifiedNode{a.node, a.attester}
+	}
 	a.rpc = &limitedCaller{next: a.node, limiter: rate.NewLimiter(rate.Inf, 0)}
 	a.rpc.setRate(a.config)
 	return nil
 }
 
-// certifiedNode is a client whose calls wait for auto_encrypt.
+// certifiedNode is a client whose calls wait for its certificate.
 type certifiedNode struct {
 	node
 	calls rpc.Caller
@@ -76,7 +85,7 @@ func lanOptions(c *config.Config, nodeID string) gossip.Options {
 		Self: gossip.Member{Name: c.Node.Name, ID: nodeID, Datacenter: c.Datacenter, Addr: c.Network.SerfLAN.Advertise},
 		Bind: c.Network.SerfLAN.Bind, Pin: c.ClusterID, Tuning: tuning(c.Gossip.LAN),
 		Keys:             gossip.Keys{VerifyIncoming: c.Gossip.VerifyIncoming, VerifyOutgoing: c.Gossip.VerifyOutgoing},
-		ReconnectTimeout: c.Gossip.ReconnectTimeoutLAN, DisableCoordinates: c.Gossip.DisableCoordinates,
+		ReconnectTimeout: c.Gossip.ReconnectTimeoutLAN, DisableCoordinates: c.Gossip.DisableCoordinates, Allowed: c.Gossip.AllowedLAN,
 	}
 	if c.DataDir != "" {
 		o.DataDir = filepath.Clean(c.DataDir) + string(filepath.Separator)
@@ -92,16 +101,6 @@ func tuning(p config.Pool) gossip.Tuning {
 		GossipInterval: p.GossipInterval, GossipNodes: p.GossipNodes, ProbeInterval: p.ProbeInterval,
 		ProbeTimeout: p.ProbeTimeout, SuspicionMult: p.SuspicionMult, RetransmitMult: p.RetransmitMult,
 	}
-}
-
-func (a *Agent) loadKeys(o *gossip.Options, file string) (err error) {
-	dir := a.dir
-	if a.config.Gossip.DisableKeyringFile {
-		dir = datadir.Memory()
-	}
-	o.KeyringFile = dir.Join(file)
-	o.Keys.Ring, err = gossip.LoadKeyring(dir, file, a.config.Gossip.Key, o.Logger)
-	return err
 }
 
 func (a *Agent) startClient(lan gossip.Options) error {
@@ -128,8 +127,10 @@ func (a *Agent) startServer(lan gossip.Options) (err error) {
 			Enabled: c.ACL.Enabled, DefaultPolicy: c.ACL.DefaultPolicy, DownPolicy: c.ACL.DownPolicy, Node: c.Node.Name,
 			Datacenter: c.Datacenter, PrimaryDatacenter: c.PrimaryDatacenter, InitialManagement: c.ACL.Tokens.InitialManagement,
 			ReplicationToken: a.tokens.Replication, TokenChanged: a.tokens.Changed, Dir: a.dir, Logger: a.log.Named("acl"),
+			Derived: derivedTokens(c), Methods: c.AuthMethods,
 		},
-		AutoCA: autoca.Options{Enabled: c.AutoEncrypt.AllowTLS, Datacenter: c.Datacenter, Domain: c.DNS.Domain},
+		Admission: a.admission(),
+		AutoCA:    autoca.Options{Enabled: c.AutoEncrypt.AllowTLS, Datacenter: c.Datacenter, Domain: c.DNS.Domain},
 		Txn: endpoint.TxnOptions{
 			KV:         endpoint.KVOptions{MaxValueSize: c.Limits.KVMaxValueSize, KeyListPolicy: c.ACL.EnableKeyListPolicy},
 			Datacenter: c.Datacenter, MaxOps: c.Limits.TxnMaxOps,
@@ -144,9 +145,9 @@ func (a *Agent) startServer(lan gossip.Options) (err error) {
 		wan := gossip.Options{
 			Self: gossip.Member{Addr: c.Network.SerfWAN.Advertise}, Bind: c.Network.SerfWAN.Bind, DataDir: lan.DataDir, Keys: lan.Keys,
 			Tuning: tuning(c.Gossip.WAN), ReconnectTimeout: c.Gossip.ReconnectTimeoutWAN, DisableCoordinates: c.Gossip.DisableCoordinates,
-			Logger: a.log.Named("gossip_wan"),
+			WAN: true, Allowed: c.Gossip.AllowedWAN, Logger: a.log.Named("gossip_wan"),
 		}
-		if err := a.loadKeys(&wan, wanKeyringFile); err != nil {
+		if a.wanKeys, err = loadKeys(c, a.dir, &wan, wan.Logger); err != nil {
 			return err
 		}
 		o.WAN = &wan

@@ -88,6 +88,7 @@ func (a *Agent) loadCredentials(context.Context) (err error) {
 		dir = a.dir
 	}
 	a.tokens = tokens.New(tokenConfig(a.config), dir, a.log)
+	a.grantOwnTokens()
 	a.tls, err = tlsconf.New(tlsOptions(a.config))
 	return err
 }
@@ -104,6 +105,7 @@ func tlsOptions(c *config.Config) tlsconf.Options {
 	return tlsconf.Options{
 		InternalRPC: tlsconf.Protocol(c.TLS.InternalRPC), HTTPS: tlsconf.Protocol(c.TLS.HTTPS),
 		ServerName: c.TLS.ServerName, Domain: c.DNS.Domain, Datacenter: c.Datacenter, AutoTLS: c.AutoEncrypt.TLS,
+		Attested: c.AutoConfig.Enabled, Pins: c.AutoConfig.CAPins, SendCA: c.AutoConfig.Authorization.Enabled, Authority: authorityOf(c),
 	}
 }
 
@@ -114,5 +116,5 @@ func (a *Agent) announce() {
 	}
 	a.log.Info("Muster agent running", "version", version.Muster, "node", c.Node.Name, "id", a.nodeID, "datacenter", c.Datacenter,
 		"server", c.Server, "gossip", a.node.LAN().Self().Addr.String(), "http", fmt.Sprint(c.Network.HTTP), "https", fmt.Sprint(c.Network.HTTPS),
-		"dns", fmt.Sprint(c.Network.DNS), "encrypted", len(c.Gossip.Key) > 0, "acl", c.ACL.Enabled)
+		"dns", fmt.Sprint(c.Network.DNS), "encrypted", len(c.Gossip.Key) > 0 || keysAreGranted(c), "acl", a.aclInForce().Enabled)
 }

@@ -5,7 +5,6 @@ import (
 
 	"example.com/muster/agent/httpapi"
 	"example.com/muster/agent/internal/aclapi"
-	"example.com/muster/agent/internal/aclresolver"
 	"example.com/muster/agent/internal/agentapi"
 	"example.com/muster/agent/internal/catalogapi"
 	"example.com/muster/agent/internal/events"
@@ -17,20 +16,12 @@ import (
 	"example.com/muster/agent/internal/snapshotapi"
 	"example.com/muster/agent/internal/topapi"
 	"example.com/muster/agent/internal/ui"
-	"example.com/muster/internal/acl"
 )
 
 func (a *Agent) newAPI() *httpapi.Handler {
 	c := a.config
-	var resolver acl.Resolver = acl.Fixed(true)
-	if c.ACL.Enabled {
-		resolver = aclresolver.New(aclresolver.Options{
-			RPC: a.node, Node: c.Node.Name, Datacenter: c.Datacenter, PrimaryDatacenter: c.PrimaryDatacenter,
-			DefaultPolicy: c.ACL.DefaultPolicy, DownPolicy: c.ACL.DownPolicy, TokenTTL: c.ACL.TokenTTL, Recovery: a.tokens.Recovery,
-		})
-	}
 	return httpapi.New(httpapi.Options{
-		RPC: a.rpc, ACL: resolver, DefaultToken: a.tokens.Default, Logger: a.log.Named("http"), Metrics: a.metrics,
+		RPC: a.rpc, ACL: &resolver{agent: a}, DefaultToken: a.tokens.Default, Logger: a.log.Named("http"), Metrics: a.metrics,
 		MaxBody: c.Limits.HTTPMaxBodySize, MaxJSONDepth: c.Limits.JSONMaxDepth, MaxFilterDepth: c.Limits.FilterMaxDepth,
 		DefaultWait: c.Query.DefaultTime, MaxWait: c.Query.MaxTime,
 	}, a.routes())
@@ -48,7 +39,8 @@ func (a *Agent) routes() []httpapi.Route {
 		}),
 		kvapi.Routes(kvapi.Options{Node: name, MaxValueSize: c.Limits.KVMaxValueSize, MaxTxnSize: c.Limits.TxnMaxReqLen}),
 		events.Routes(a.events),
-		aclapi.Routes(aclapi.Options{Enabled: c.ACL.Enabled, Node: name, Tokens: a.tokens}),
+		aclapi.Routes(aclapi.Options{Enabled: c.ACL.Enabled || c.AutoConfig.Enabled, Node: name, Tokens: a.tokens}),
+		aclapi.AdmissionRoutes(),
 		snapshotapi.Routes(snapshotapi.Options{Server: c.Server, Logger: a.log}),
 		metricsapi.Routes(metricsapi.Options{Node: name, Metrics: a.metrics}),
 		pprofapi.Routes(c.HTTP.EnableDebug),

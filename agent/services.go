@@ -37,6 +37,12 @@ func (a *Agent) startLocal(context.Context) (err error) {
 	if a.autocert != nil {
 		a.member.run(a.autocert.Run)
 	}
+	if a.attester != nil {
+		a.member.run(a.attester.Run)
+	}
+	if len(c.ClusterSecrets) > 0 {
+		a.member.run(a.reissueCertificate)
+	}
 	if !c.Gossip.DisableCoordinates {
 		sender := &coordinates.Sender{RPC: a.rpc, Node: c.Node.Name, Token: a.tokens.Agent, Coordinate: lan.Serf().GetCoordinate, Members: lan.Size, Logger: a.log}
 		a.member.run(sender.Run)

@@ -44,6 +44,7 @@ func (s *Server) register() []duty {
 	s.registerTop()
 	acls.Register(d, s.state)
 	autoca.Register(d, o.AutoCA)
+	reapAdmissions := s.registerAdmission(acls)
 	endpoint.RegisterKV(d, o.Txn.KV)
 	endpoint.RegisterTxn(d, o.Txn)
 	endpoint.RegisterSessions(d, endpoint.SessionOptions{MinTTL: o.SessionTTLMin, Renew: sessions.Renew})
@@ -69,6 +70,7 @@ func (s *Server) register() []duty {
 	return []duty{
 		s.reconcile, sessions.Run, coordinates.Run, leader.NewTombstoneReaper(s.state, s.replica, s.log).Run,
 		func(ctx context.Context) error { return acls.Lead(ctx, s.replica) },
+		func(ctx context.Context) error { return acls.KeepMethods(ctx, s.replica) }, reapAdmissions,
 	}
 }
 

@@ -52,6 +52,7 @@ type Options struct {
 	Autopilot   model.AutopilotConfig
 	ACL         aclsystem.Options
 	AutoCA      autoca.Options
+	Admission   Admission
 	Txn         endpoint.TxnOptions
 	Limits      Limits
 	// SessionTTLMin is the shortest TTL that a session may ask for.
@@ -177,7 +178,7 @@ func (s *Server) start() (err error) {
 	if s.wan != nil {
 		s.wg.Go(s.followWAN)
 	}
-	if o.AutoCA.Enabled {
+	if o.AutoCA.Enabled || o.Admission.Enabled {
 		s.wg.Go(func() { _ = autoca.Trust(s.ctx, s.state, o.TLS.SetAutoCAs) })
 	}
 	return nil

@@ -18,11 +18,8 @@ func absentKeys() map[string]absence {
 	}
 	refuse := func(why, key string) { table[key] = absence{why: why, refuse: true} }
 
-	refuse("use auto_encrypt for certificates, and give the gossip key and tokens in the config", "auto_config")
 	refuse("Muster writes no audit log", "audit")
 	refuse("Muster has no Sentinel policies", "sentinel")
-	refuse("restrict the gossip port with a firewall, and set encrypt", "serf_lan_allowed_cidrs")
-	refuse("restrict the WAN gossip port with a firewall, and set encrypt", "serf_wan_allowed_cidrs")
 	refuse("Muster has no network segments", "segment")
 	refuse("Muster has no network segments", "segments")
 	refuse("set acl.tokens.initial_management, which closes the bootstrap route", "acl.msp_disable_bootstrap")

@@ -18,6 +18,18 @@ type (
 	WatchHTTPHandler  = model.WatchHTTPHandler
 )
 
+// The auth methods of a Config, and their parts.
+type (
+	ACLMethodDefinition  = model.ACLMethodDefinition
+	ACLAuthMethod        = model.ACLAuthMethod
+	ACLAuthConfig        = model.ACLAuthConfig
+	ACLJWTConfig         = model.ACLJWTConfig
+	ACLKubernetesConfig  = model.ACLKubernetesConfig
+	ACLAWSConfig         = model.ACLAWSConfig
+	ACLBindingRule       = model.ACLBindingRule
+	ACLTemplateVariables = model.ACLTemplateVariables
+)
+
 type (
 	// Machine is the source of facts about the network.
 	Machine = netaddr.Machine

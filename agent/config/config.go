@@ -54,7 +54,12 @@ type Config struct {
 
 	TLS         TLS
 	AutoEncrypt AutoEncrypt `key:"auto_encrypt."`
+	AutoConfig  AutoConfig  `key:"auto_config."`
 	ACL         ACL         `key:"acl."`
+	// AuthMethods are installed by a server while it leads.
+	AuthMethods []model.ACLMethodDefinition `key:"acl.auth_method"`
+	// ClusterSecrets close a cluster. Only servers have them, and the first is in use.
+	ClusterSecrets []string `key:"cluster_secret_file,secret"`
 
 	Health   Health
 	Services []model.ServiceDefinition `key:"services,reload"`
@@ -106,6 +111,9 @@ type Gossip struct {
 	DisableCoordinates  bool          `key:"disable_coordinates"`
 	ReconnectTimeoutLAN time.Duration `key:"reconnect_timeout"`
 	ReconnectTimeoutWAN time.Duration `key:"reconnect_timeout_wan"`
+	// AllowedLAN and AllowedWAN are empty to allow every address.
+	AllowedLAN []netip.Prefix `key:"serf_lan_allowed_cidrs"`
+	AllowedWAN []netip.Prefix `key:"serf_wan_allowed_cidrs"`
 }
 
 // Pool tunes one serf pool. The fields are memberlist's.

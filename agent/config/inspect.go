@@ -107,6 +107,10 @@ func display(v reflect.Value) any {
 		return t.CheckID()
 	case model.WatchDefinition:
 		return t.Type
+	case model.ACLMethodDefinition:
+		return t.Method.Name
+	case model.ACLAuthMethod:
+		return t.Type
 	case netip.Addr, Endpoint:
 		return t
 	case fmt.Stringer:

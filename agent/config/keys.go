@@ -14,7 +14,7 @@ import (
 func (l *loader) readers() map[string]reader {
 	all := l.agentKeys()
 	for _, group := range []map[string]reader{
-		l.networkKeys(), l.clusterKeys(), l.interfaceKeys(), l.limitKeys(), l.securityKeys(),
+		l.networkKeys(), l.clusterKeys(), l.interfaceKeys(), l.limitKeys(), l.securityKeys(), l.autoConfigKeys(),
 		socketKeys(&l.config.Network.UnixSockets),
 		poolKeys("gossip_lan.", &l.config.Gossip.LAN), poolKeys("gossip_wan.", &l.config.Gossip.WAN),
 		tlsKeys("tls.defaults.", &l.tlsDefaults),
@@ -33,6 +33,8 @@ func aliases() map[string]string {
 		"ui":      "ui_config.enabled",
 		"service": "services",
 		"check":   "checks",
+
+		"acl.auth_methods": "acl.auth_method",
 
 		"http_config.read_header_timeout": "limits.http_header_timeout",
 
@@ -259,6 +261,11 @@ func (l *loader) securityKeys() map[string]reader {
 		"encrypt_verify_incoming": boolean(&c.Gossip.VerifyIncoming),
 		"encrypt_verify_outgoing": boolean(&c.Gossip.VerifyOutgoing),
 		"disable_keyring_file":    boolean(&c.Gossip.DisableKeyringFile),
+
+		"cluster_secret_file":    path(&l.secretFile),
+		"serf_lan_allowed_cidrs": list(&c.Gossip.AllowedLAN, parsed(`a network such as "10.0.0.0/8"`, parseNetwork)),
+		"serf_wan_allowed_cidrs": list(&c.Gossip.AllowedWAN, parsed(`a network such as "10.0.0.0/8"`, parseNetwork)),
+		"acl.auth_method":        list(&c.AuthMethods, l.asAuthMethod),
 
 		"server_name":            text(&c.TLS.ServerName),
 		"auto_encrypt.tls":       boolean(&c.AutoEncrypt.TLS),

@@ -101,6 +101,9 @@ type loader struct {
 	addresses            map[string]string
 	bootstrap            bool
 	encrypt, encryptFile string
+	secretFile           string
+	closed               bool
+	autoConfig           autoConfigInput
 	tlsDefaults          TLSProtocol
 	aclDatacenter        string
 	scriptChecks         []hcl.Range

@@ -15,6 +15,7 @@ const (
 	defaultSerfWANPort = 8302
 	maxNodeNameLen     = 128
 	maxDNSLabelLen     = 63
+	nameCharacters     = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 )
 
 func (l *loader) resolve() error {
@@ -32,8 +33,11 @@ func (l *loader) resolve() error {
 	l.resolveLimits()
 	l.resolveDefinitions()
 	l.resolveGossipKey()
+	l.resolveClusterSecret()
+	l.resolveAutoConfig()
 	l.resolveTLS()
 	l.resolveACL()
+	l.resolveAuthMethods()
 	return l.err()
 }
 
@@ -205,8 +209,7 @@ func (l *loader) resolveDefinitions() {
 }
 
 func isLabel(s string) bool {
-	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
-	return s != "" && len(s) <= maxDNSLabelLen && strings.Trim(s, allowed) == ""
+	return s != "" && len(s) <= maxDNSLabelLen && strings.Trim(s, nameCharacters) == ""
 }
 
 func isDomain(s string) bool {

@@ -53,6 +53,9 @@ func (l *loader) resolveTLS() {
 	rpc, https := &c.TLS.InternalRPC, &c.TLS.HTTPS
 	l.inheritTLS("internal_rpc", rpc)
 	l.inheritTLS("https", https)
+	if l.closed {
+		l.closeTLS(rpc)
+	}
 	rpc.VerifyOutgoing = rpc.VerifyOutgoing || rpc.VerifyServerHostname
 	https.VerifyServerHostname = false
 
@@ -62,7 +65,7 @@ func (l *loader) resolveTLS() {
 	if c.AutoEncrypt.AllowTLS && !c.Server {
 		l.reject("auto_encrypt.allow_tls", "is for servers; a client takes auto_encrypt.tls")
 	}
-	if c.AutoEncrypt.AllowTLS && c.Server && rpc.CertFile == "" {
+	if c.AutoEncrypt.AllowTLS && c.Server && rpc.CertFile == "" && !l.closed {
 		l.reject("auto_encrypt.allow_tls", "needs the server's own cert_file and key_file")
 	}
 	l.checkTLS("internal_rpc", rpc)
@@ -70,9 +73,14 @@ func (l *loader) resolveTLS() {
 		return
 	}
 	l.checkTLS("https", https)
-	if https.CertFile == "" && !c.AutoEncrypt.TLS {
+	if https.CertFile == "" && !l.getsCertificate() {
 		l.reject("ports.https", "needs cert_file and key_file, or auto_encrypt.tls")
 	}
+}
+
+// getsCertificate reports whether the agent has a certificate with no cert_file.
+func (l *loader) getsCertificate() bool {
+	return l.closed || l.config.AutoEncrypt.TLS || l.config.AutoConfig.Enabled
 }
 
 // tlsKey returns the key that decides one of a protocol's settings.
@@ -113,11 +121,11 @@ func (l *loader) checkTLS(protocol string, p *TLSProtocol) {
 	case p.KeyFile != "" && p.CertFile == "":
 		needs("key_file", "cert_file")
 	}
-	hasCA := p.CAFile != "" || p.CAPath != ""
+	hasCA := p.CAFile != "" || p.CAPath != "" || l.closed || (protocol != "https" && l.config.AutoConfig.Enabled)
 	switch {
 	case p.VerifyIncoming && !hasCA:
 		needs("verify_incoming", "ca_file or ca_path")
-	case p.VerifyIncoming && p.CertFile == "" && !l.config.AutoEncrypt.TLS:
+	case p.VerifyIncoming && p.CertFile == "" && !l.getsCertificate():
 		needs("verify_incoming", "cert_file and key_file")
 	case protocol == "https" || hasCA:
 	case p.VerifyServerHostname:
@@ -165,6 +173,9 @@ func (l *loader) resolveACL() {
 	c, a := l.config, &l.config.ACL
 	if l.aclDatacenter != "" && !l.isGiven("acl.enabled") {
 		a.Enabled = true
+	}
+	if c.AutoConfig.Enabled {
+		return
 	}
 	if !a.Enabled && a.DefaultPolicy == "deny" {
 		l.caution("acl.default_policy", "protects nothing until acl.enabled = true")

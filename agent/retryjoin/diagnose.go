@@ -21,9 +21,13 @@ const sideIssue = 15
 var catalog = map[Reason]reasonInfo{
 	ReasonIDConflict:           {weight: 100, whileJoined: true},
 	ReasonNameConflict:         {weight: 95, whileJoined: true},
+	ReasonAttestRefused:        {weight: 94},
+	ReasonProofUnavailable:     {weight: 93},
 	ReasonKeyMismatch:          {weight: 92, whileJoined: true},
 	ReasonWrongDatacenter:      {weight: 90, whileJoined: true},
 	ReasonOtherCluster:         {weight: 88, whileJoined: true},
+	ReasonServerUntrusted:      {weight: 87},
+	ReasonAddressNotAllowed:    {weight: 86},
 	ReasonAdvertiseUnreachable: {weight: 84},
 	ReasonTLSFailed:            {weight: 82},
 	ReasonRPCUnreachable:       {weight: 80},

@@ -24,6 +24,15 @@ const (
 	ReasonOtherCluster    Reason = "other_cluster"
 	ReasonIDConflict      Reason = "id_conflict"
 	ReasonNameConflict    Reason = "name_conflict"
+
+	ReasonAddressNotAllowed Reason = "address_not_allowed"
+)
+
+// Reasons that a client with auto_config is not admitted.
+const (
+	ReasonServerUntrusted  Reason = "server_untrusted"
+	ReasonProofUnavailable Reason = "proof_unavailable"
+	ReasonAttestRefused    Reason = "attest_refused"
 )
 
 // Reasons found by watching the members.

@@ -70,6 +70,13 @@ func (s *Source) Equal(other *Source) bool {
 	return s.identity == other.identity
 }
 
+// WithPort returns the entry with another port for the addresses that have none, unless it says port= itself.
+func (s *Source) WithPort(port uint16) *Source {
+	other := *s
+	other.port, other.identity = cmp.Or(s.port, port), fmt.Sprint(s.identity, " or port ", port)
+	return &other
+}
+
 // Static reports whether the entry is a literal IP address, which costs nothing to look up.
 func (s *Source) Static() bool { return s.static }
 

@@ -16,7 +16,7 @@ const maxListed = 12
 // StatOrder is the order in which to print the keys of Stats. Numbered keys follow.
 func StatOrder() []string {
 	return []string{
-		"state", "reason", "detail", "hint", "waiting_for", "servers_alive", "servers_expected", "leader",
+		"state", "reason", "detail", "hint", "waiting_for", "proof", "servers_alive", "servers_expected", "leader",
 		"attempts", "next_attempt_in", "last_error", "cluster_id",
 	}
 }
@@ -28,6 +28,9 @@ func (s Status) Stats() map[string]string {
 		"state": string(s.State), "reason": string(d.Reason), "detail": d.Detail, "hint": d.Hint, "waiting_for": s.Waiting,
 		"servers_alive": strconv.Itoa(s.ServersAlive), "servers_expected": strconv.Itoa(s.ServersExpected), "leader": s.Leader,
 		"attempts": strconv.Itoa(s.Attempts), "next_attempt_in": "", "last_error": cmp.Or(s.LastError, d.Detail), "cluster_id": s.ClusterID,
+	}
+	if s.Proof != "" {
+		stats["proof"] = s.Proof
 	}
 	if s.NextAttemptIn >= 0 {
 		stats["next_attempt_in"] = s.NextAttemptIn.Round(100 * time.Millisecond).String()

@@ -15,8 +15,10 @@ type State string
 // The states.
 const (
 	// StateDisabled means that there are no sources, and that the agent has not been joined by other means.
-	StateDisabled       State = "disabled"
-	StateSearching      State = "searching"
+	StateDisabled  State = "disabled"
+	StateSearching State = "searching"
+	// StateAttesting means that a client with auto_config has found a server, and is not admitted yet.
+	StateAttesting      State = "attesting"
 	StateAwaitingQuorum State = "awaiting_quorum"
 	StateBootstrapping  State = "bootstrapping"
 	StateJoined         State = "joined"
@@ -44,7 +46,9 @@ type Status struct {
 	ClusterID       string
 	Leader          string
 	// Waiting says what the agent waits for, where that is no fault.
-	Waiting  string
+	Waiting string
+	// Proof describes what a client with auto_config last showed the servers.
+	Proof    string `json:",omitempty"`
 	Attempts int
 	// NextAttemptIn is negative if no attempt is planned.
 	NextAttemptIn time.Duration
@@ -99,7 +103,7 @@ func (l *Loop) status(now time.Time) Status {
 		State: l.state(), Setting: l.opts.Setting, Server: st.Server, OtherMembers: st.Others,
 		ServersAlive: st.ServersAlive, ServersExpected: st.ServersExpected, ClusterID: st.ClusterID, Leader: st.Leader,
 		Waiting: st.Waiting, Attempts: l.attempts, NextAttemptIn: -1, Findings: findings(st.Faults), Notices: findings(st.Notices),
-		Warnings: findings(st.Warnings),
+		Warnings: findings(st.Warnings), Proof: st.Proof,
 	}
 	var next time.Time
 	if !l.joined() {
@@ -125,6 +129,8 @@ func (l *Loop) state() State {
 		return StateFailed
 	case l.standing.Phase == standing.Searching && len(l.sources) == 0 && len(l.dials.addrs) == 0:
 		return StateDisabled
+	case l.standing.Phase == standing.Searching && l.standing.Attesting:
+		return StateAttesting
 	}
 	return [...]State{StateSearching, StateAwaitingQuorum, StateBootstrapping, StateJoined}[l.standing.Phase]
 }

@@ -26,6 +26,16 @@ const (
 	ExpectMismatch       Code = "expect_mismatch"
 	QuorumShort          Code = "quorum_short"
 	QuorumLost           Code = "quorum_lost"
+	AddressNotAllowed    Code = "address_not_allowed"
+	NoServers            Code = "no_servers"
+)
+
+// What can keep a client from being admitted by its identity.
+const (
+	ServerUntrusted  Code = "server_untrusted"
+	ProofUnavailable Code = "proof_unavailable"
+	AttestRefused    Code = "attest_refused"
+	Throttled        Code = "throttled"
 )
 
 // What can be wrong with the servers of a cluster that has formed.

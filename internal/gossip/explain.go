@@ -29,7 +29,7 @@ func dialFault(addr netip.AddrPort, connected bool, err error) *fault.Fault {
 func keyFault(peer string, mine Keys, peerHasKey bool) *fault.Fault {
 	const same = "set encrypt to the same key on both ('agent keyring -list' on a member shows it), and restart the one that changed"
 	switch {
-	case mine.Ring == nil:
+	case !mine.on():
 		return fault.New(fault.KeyMismatch, "%s encrypts its gossip and this agent has no key", peer).Fix(same)
 	case !peerHasKey:
 		return fault.New(fault.KeyMismatch, "this agent encrypts its gossip and %s has no key, or has encrypt_verify_outgoing off", peer).Fix(same)

@@ -31,6 +31,11 @@ const (
 	// formUnreadable has no payload. It says that the question failed the key check.
 	formUnreadable
 	formUnreadableNoKey
+	// formWhere asks a server for its RPC port, with no key, and answers with it. Release 0.1.0 finds it unreadable.
+	formWhere
+	// These two have no payload. They say that the answerer awaits admission, or refuses the asker's address.
+	formNotAdmitted
+	formNotAllowed
 )
 
 // maxPayload bounds what a caller that has shown no key can make this agent hold.
@@ -94,6 +99,9 @@ type Keys struct {
 	VerifyOutgoing bool
 }
 
+// on is false for an empty ring too, which a client has until the servers give it keys.
+func (k Keys) on() bool { return k.Ring != nil && k.Ring.GetPrimaryKey() != nil }
+
 func gcm(key []byte) cipher.AEAD {
 	// The keyring has checked the key's length, which is all that can fail.
 	block, _ := aes.NewCipher(key)
@@ -106,7 +114,7 @@ func writeMessage[T any](w io.Writer, keys Keys, msg *T) error {
 	if err != nil {
 		return err
 	}
-	if keys.Ring == nil || !keys.VerifyOutgoing {
+	if !keys.on() || !keys.VerifyOutgoing {
 		return writeFrame(w, formPlain, payload)
 	}
 	return writeFrame(w, formSealed, gcm(keys.Ring.GetPrimaryKey()).Seal(nil, nil, payload, []byte(preamble)))
@@ -131,7 +139,12 @@ type strangerError struct{ said []byte }
 
 func (strangerError) Error() string { return "not a Muster gossip port" }
 
-func readMessage[T any](r io.Reader, keys Keys, msg *T) error {
+// formError is a frame that is no message, and has a meaning of its own.
+type formError struct{ form byte }
+
+func (formError) Error() string { return "the greeting was not taken" }
+
+func readFrame(r io.Reader) (form byte, payload []byte, err error) {
 	head := make([]byte, len(preamble)+3)
 	n, err := io.ReadAtLeast(r, head, 1)
 	if err == nil && head[0] == markHello {
@@ -140,23 +153,29 @@ func readMessage[T any](r io.Reader, keys Keys, msg *T) error {
 		n += more
 	}
 	if !bytes.HasPrefix(head, []byte(preamble)) && (n > 0 || !fault.IsTimeout(err)) {
-		return strangerError{head[:n]}
+		return 0, nil, strangerError{head[:n]}
 	}
 	if err != nil {
-		return err
+		return 0, nil, err
 	}
 	size := binary.BigEndian.Uint16(head[len(preamble)+1:])
 	if size > maxPayload {
-		return errTooLong
+		return 0, nil, errTooLong
 	}
-	payload := make([]byte, size)
-	if _, err := io.ReadFull(r, payload); err != nil {
+	payload = make([]byte, size)
+	_, err = io.ReadFull(r, payload)
+	return head[len(preamble)], payload, err
+}
+
+func readMessage[T any](r io.Reader, keys Keys, msg *T) error {
+	switch form, payload, err := readFrame(r); {
+	case err != nil:
 		return err
-	}
-	switch form := head[len(preamble)]; {
-	case form == formPlain && (keys.Ring == nil || !keys.VerifyIncoming):
+	case form == formWhere || form == formNotAdmitted || form == formNotAllowed:
+		return formError{form}
+	case form == formPlain && (!keys.on() || !keys.VerifyIncoming):
 		return codec.Decode(payload, msg)
-	case form == formSealed && keys.Ring != nil:
+	case form == formSealed && keys.on():
 		for _, key := range keys.Ring.GetKeys() {
 			if plain, err := gcm(key).Open(nil, nil, payload, []byte(preamble)); err == nil {
 				return codec.Decode(plain, msg)
@@ -196,14 +215,22 @@ func (g greeter) ask(ctx context.Context, addr netip.AddrPort, q question) (answ
 		}
 		return readMessage(conn, g.keys, &a)
 	})
+	return a, g.explain(ctx, addr, connected, err)
+}
+
+// explain words the failure of an exchange, if it failed.
+func (g greeter) explain(ctx context.Context, addr netip.AddrPort, connected bool, err error) *fault.Fault {
 	if err == nil {
-		return a, nil
+		return nil
 	}
 	if bad, ok := errors.AsType[keyError](err); ok {
-		return a, keyFault(addr.String(), g.keys, bad.peerHasKey)
+		return keyFault(addr.String(), g.keys, bad.peerHasKey)
+	}
+	if other, ok := errors.AsType[formError](err); ok {
+		return formFault(addr, other.form)
 	}
 	if stranger, ok := errors.AsType[strangerError](err); ok {
-		return a, g.identifyStranger(ctx, addr, stranger.said)
+		return g.identifyStranger(ctx, addr, stranger.said)
 	}
-	return a, dialFault(addr, connected, err)
+	return dialFault(addr, connected, err)
 }

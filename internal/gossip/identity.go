@@ -154,10 +154,16 @@ type admission struct{ *Pool }
 // NotifyMerge is called with memberlist's lock held: once with a whole list on a join, and then for
 // each member. Only the second kind is refused, so that one bad entry blocks nobody else.
 func (p admission) NotifyMerge(members []*serf.Member) error {
-	if len(members) != 1 || p.opts.WAN {
+	if len(members) != 1 {
 		return nil
 	}
 	m := memberOf(members[0])
+	if m.Addr != p.opts.Self.Addr && !p.opts.Allowed.Has(m.Addr.Addr()) {
+		return errors.New("its address is not allowed")
+	}
+	if p.opts.WAN {
+		return nil
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {

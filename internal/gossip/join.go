@@ -29,6 +29,9 @@ type Contact struct {
 // Join greets the agent at addr and, if both agree, exchanges members with it. With onlyCluster
 // set, a peer of any other cluster is left alone.
 func (p *Pool) Join(ctx context.Context, addr netip.AddrPort, onlyCluster string) Contact {
+	if f := cmp.Or(p.awaitingAdmission(), p.opts.Allowed.Check(addr.Addr(), p.opts.WAN)); f != nil {
+		return Contact{Fault: f}
+	}
 	a, f := p.greeter.ask(ctx, addr, question{Purpose: toJoin, From: p.card(), OnlyCluster: onlyCluster})
 	contact := Contact{Peer: a.From.Member, Fault: f, Self: f == nil && a.From.Instance == p.instance}
 	if f != nil || contact.Self {
@@ -160,9 +163,12 @@ func (p *Pool) serveHello(ctx context.Context, conn net.Conn) {
 	var q question
 	host, _, _ := net.SplitHostPort(conn.RemoteAddr().String())
 	err := readMessage(io.MultiReader(strings.NewReader(preamble[:1]), conn), p.opts.Keys, &q)
+	if p.turnAway(conn, err) {
+		return
+	}
 	if bad, ok := errors.AsType[keyError](err); ok {
 		form := formUnreadableNoKey
-		if p.opts.Keys.Ring != nil {
+		if p.opts.Keys.on() {
 			form = formUnreadable
 		}
 		p.notices.Add("key "+host, keyFault("the agent at "+host, p.opts.Keys, bad.peerHasKey))
@@ -187,7 +193,7 @@ func (p *Pool) serveHello(ctx context.Context, conn net.Conn) {
 }
 
 func (p *Pool) vet(ctx context.Context, q question) *fault.Fault {
-	f := judge(p.card(), q.From)
+	f := cmp.Or(p.opts.Allowed.Check(q.From.Addr.Addr(), p.opts.WAN), judge(p.card(), q.From))
 	if f == nil {
 		f = p.findRival(ctx, q.From)
 	}

@@ -63,6 +63,8 @@ type network struct {
 	bind netip.Addr
 	tcp  *net.TCPListener
 	udp  *net.UDPConn
+	// allowed is set before serve.
+	allowed Networks
 
 	fence atomic.Pointer[fence]
 	// open is false until this agent has a cluster or has greeted a peer. Until then a cluster that
@@ -133,7 +135,7 @@ func (n *network) sort(conn net.Conn, hello func(context.Context, net.Conn)) {
 	var theirs fence
 	if _, err := io.ReadFull(conn, theirs[:1]); err == nil && theirs[0] == markHello {
 		hello(n.ctx, conn)
-	} else if theirs[0] == markGossip {
+	} else if theirs[0] == markGossip && n.allowed.Has(remoteAddr(conn)) {
 		if _, err := io.ReadFull(conn, theirs[1:]); err == nil && n.admits(&theirs) {
 			select {
 			case n.streams <- conn:
@@ -152,7 +154,7 @@ func (n *network) readPackets() {
 	for n.ctx.Err() == nil {
 		size, from, err := n.udp.ReadFromUDPAddrPort(buf)
 		switch packet := buf[:max(size, 0)]; {
-		case err != nil || size == 0:
+		case err != nil || size == 0 || !n.allowed.Has(from.Addr()):
 		case packet[0] == markEcho:
 			n.echoes.receive(packet, from)
 		case size > len(fence{}) && n.admits((*fence)(packet)):

@@ -43,6 +43,9 @@ type Options struct {
 	// Copied, if set, reports whether this server's data is known to be a copy. It must not block.
 	Copied func() bool
 	Keys   Keys
+	// Unadmitted keeps the pool from everyone until Admit. Keys.Ring is then empty, not nil.
+	Unadmitted bool
+	Allowed    Networks
 	// KeyringFile is where serf records changes to the keys.
 	KeyringFile string
 	Tuning      Tuning
@@ -73,6 +76,7 @@ type Pool struct {
 	// joining admits one exchange of members at a time, so that each sees what the last one brought.
 	joining   chan struct{}
 	pathFault atomic.Pointer[fault.Fault]
+	admitted  atomic.Bool
 
 	mu      sync.Mutex
 	self    Member
@@ -100,6 +104,8 @@ func Start(opts Options) (*Pool, error) {
 		roster: newRoster(), notices: fault.NewNotices(opts.Logger), rivals: fault.NewNotices(hclog.NewNullLogger()),
 		retag: notify.NewBell(), joining: make(chan struct{}, 1), self: opts.Self, started: time.Now(),
 	}
+	p.admitted.Store(!opts.Unadmitted)
+	n.allowed = opts.Allowed
 	n.fence.Store(newFence(p.realm(), ""))
 	if opts.Self.Cluster != "" {
 		p.SetCluster(opts.Self.Cluster)

@@ -29,6 +29,9 @@ type Standing struct {
 	Leader string
 	// Waiting says what the agent waits for, where that is no fault.
 	Waiting string
+	// Attesting says that a client has found a server and is not admitted yet. Proof describes what it last sent.
+	Attesting bool
+	Proof     string
 	// Faults are this agent's problems; Notices are those of agents that called it.
 	Faults  []fault.Fault
 	Notices []fault.Fault

@@ -63,8 +63,12 @@ func ReadFile(path string, limit int64) (string, error) {
 		return "", err
 	}
 	defer f.Close()
+	return Read(f, path, limit)
+}
 
-	b, err := io.ReadAll(io.LimitReader(f, limit+1))
+// Read is ReadFile for a stream. Errors call it path.
+func Read(r io.Reader, path string, limit int64) (string, error) {
+	b, err := io.ReadAll(io.LimitReader(r, limit+1))
 	if err != nil {
 		return "", err
 	}

@@ -25,6 +25,11 @@ var (
 	ErrNotServer     = errors.New("the caller's certificate is not a server's")
 )
 
+// LacksCertificate reports whether a server turned a call away because its connection has no certificate.
+func LacksCertificate(err error) bool {
+	return err.Error() == "Permission denied: "+ErrNoCertificate.Error()
+}
+
 // Explain classifies a handshake error seen on either side and says what to do. It goes by the text,
 // since crypto/tls does not export received alerts and an error may have been relayed by another agent.
 func Explain(err error) (cause, hint string, ok bool) {
@@ -47,6 +52,8 @@ func Explain(err error) (cause, hint string, ok bool) {
 		return CauseExpired, "the peer finds this agent's certificate out of date: renew cert_file and run 'agent reload', or correct the clocks", true
 	case has("x509: certificate signed by unknown authority"):
 		return CauseUnknownCA, "add the CA that signed the peer's certificate to this agent's ca_file, or reissue that certificate", true
+	case has(untrustedText):
+		return CauseUnknownCA, "set auto_config.ca_pin to what 'agent secret pin' prints on a server; if it is that already, this is not one of your servers", true
 	case has("tls: unknown certificate authority"):
 		return CauseUnknownCA, "add the CA that signed this agent's cert_file to the peer's ca_file, or reissue the certificate", true
 	case has("x509: certificate is valid for", "x509: certificate is not valid for any names", "legacy Common Name", "x509: cannot validate certificate for", ErrNotServer.Error()):

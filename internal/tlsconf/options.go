@@ -39,6 +39,14 @@ type Options struct {
 	Datacenter string
 	// AutoTLS is auto_encrypt.tls: calls to servers use TLS, and SetAutoCert will supply the certificate.
 	AutoTLS bool
+	// Attested is auto_config on a client. It implies AutoTLS, and that servers' names are verified. Their CA may then be
+	// one that has a key among Pins, or that SetLearnedCAs gives.
+	Attested bool
+	Pins     []string
+	// SendCA makes a server show its CA's certificate with its own, for callers that have only a pin.
+	SendCA bool
+	// Authority is set on a server with a cluster secret.
+	Authority *Authority
 }
 
 const maxPEM = 4 << 20
@@ -53,15 +61,18 @@ type material struct {
 	loaded []Certificate
 }
 
-func load(name string, p Protocol, autoTLS bool) (*material, error) {
+func load(name string, p Protocol, o Options) (*material, error) {
 	p.MinVersion = cmp.Or(p.MinVersion, tls.VersionTLS12)
 	m := &material{Protocol: p, pool: x509.NewCertPool()}
 	err := errors.Join(m.loadCAs(name), m.loadCert(name))
+	if err == nil && o.Authority != nil {
+		err = m.takeFrom(o.Authority, name, o)
+	}
 	switch {
 	case err != nil:
-	case p.VerifyIncoming && len(m.cas) == 0:
+	case p.VerifyIncoming && len(m.cas) == 0 && (name == "https" || !o.Attested):
 		err = errors.New("verify_incoming needs ca_file or ca_path")
-	case p.VerifyIncoming && m.cert == nil && !autoTLS:
+	case p.VerifyIncoming && m.cert == nil && !o.AutoTLS:
 		err = errors.New("verify_incoming needs cert_file and key_file")
 	}
 	if err != nil {

@@ -29,6 +29,7 @@ type settings struct {
 	rpc, https *material
 	autoCert   *tls.Certificate
 	autoCAs    []*x509.Certificate
+	learnedCAs []*x509.Certificate
 	// clientCAs is the internal RPC CAs and autoCAs.
 	clientCAs *x509.CertPool
 }
@@ -46,15 +47,19 @@ func New(opts Options) (*Configurator, error) {
 // Reload reads the files again. After an error the earlier settings stay in force.
 func (c *Configurator) Reload(opts Options) error {
 	opts.Domain = strings.ToLower(cmp.Or(strings.Trim(opts.Domain, "."), "consul"))
-	rpc, err := load("internal_rpc", opts.InternalRPC, opts.AutoTLS)
+	opts.AutoTLS = opts.AutoTLS || opts.Attested
+	rpc, err := load("internal_rpc", opts.InternalRPC, opts)
 	if err != nil {
 		return err
 	}
-	https, err := load("https", opts.HTTPS, opts.AutoTLS)
+	https, err := load("https", opts.HTTPS, opts)
 	if err != nil {
 		return err
 	}
-	if opts.outgoing() && len(rpc.cas) == 0 {
+	if opts.SendCA {
+		rpc.appendCA()
+	}
+	if opts.outgoing() && len(rpc.cas)+len(opts.Pins) == 0 {
 		return errors.New("tls.internal_rpc: verify_outgoing, verify_server_hostname and auto_encrypt.tls need ca_file or ca_path, to check the servers with")
 	}
 	if old := c.current.Load(); old.rpc != nil && ((old.rpc.cert != nil && rpc.cert == nil) || (old.https.cert != nil && https.cert == nil)) && !opts.AutoTLS {
@@ -178,6 +183,14 @@ func (c *Configurator) OutgoingRPC(datacenter string) *tls.Config {
 	}
 	cfg := s.rpc.base()
 	cfg.RootCAs, cfg.GetClientCertificate = s.rpc.pool, c.clientCertificate
+	if s.opts.Attested {
+		// crypto/tls cannot take a root from the handshake, so the whole check is done here.
+		cfg.ServerName, cfg.InsecureSkipVerify = s.serverName(datacenter), true
+		cfg.VerifyConnection = func(state tls.ConnectionState) error {
+			return s.verifyServer(state.PeerCertificates, s.serverName(datacenter))
+		}
+		return cfg
+	}
 	if s.rpc.VerifyServerHostname {
 		cfg.ServerName = s.serverName(datacenter)
 		return cfg
@@ -199,8 +212,8 @@ func (c *Configurator) OutgoingRPC(datacenter string) *tls.Config {
 func (c *Configurator) OutgoingCheck() *tls.Config {
 	s := c.current.Load()
 	cfg := s.rpc.base()
-	if len(s.rpc.cas) > 0 {
-		cfg.RootCAs = s.rpc.pool
+	if len(s.rpc.cas)+len(s.learnedCAs) > 0 {
+		cfg.RootCAs = s.serverRoots()
 	}
 	if cert := cmp.Or(s.autoCert, s.rpc.cert); cert != nil {
 		cfg.Certificates = []tls.Certificate{*cert}

@@ -48,8 +48,6 @@ type Options struct {
 
 // Register adds the signing call. Unless o.Enabled, it says what to turn on.
 func Register(d *dispatch.Dispatcher, o Options) {
-	o.Domain = strings.ToLower(cmp.Or(strings.Trim(o.Domain, "."), "consul"))
-	o.Lifetime = cmp.Or(o.Lifetime, defaultLifetime)
 	rule := dispatch.Needs(func(q calls.AutoEncryptRequest) acl.Need { return acl.Write(acl.Node, q.Node) })
 	dispatch.Write(d, calls.AutoEncryptSign, rule.WithoutCertificate(), o.sign)
 }
@@ -58,6 +56,13 @@ func (o Options) sign(ctx context.Context, c *dispatch.Context, q calls.AutoEncr
 	if !o.Enabled {
 		return none, rpc.Errorf(rpc.Unsupported, "the leader does not issue certificates; set auto_encrypt.allow_tls on every server")
 	}
+	return o.Issue(ctx, c, q)
+}
+
+// Issue certifies the key of a client that the caller has checked.
+func (o Options) Issue(ctx context.Context, c *dispatch.Context, q calls.AutoEncryptRequest) (none calls.AutoEncryptResult, _ error) {
+	o.Domain = strings.ToLower(cmp.Or(strings.Trim(o.Domain, "."), "consul"))
+	o.Lifetime = cmp.Or(o.Lifetime, defaultLifetime)
 	leaf, err := o.leaf(q)
 	if err != nil {
 		return none, err

@@ -142,6 +142,7 @@ func deleteNode(tx *db.Tx, node string) {
 		allCoordinates.touch(tx)
 	}
 	endSessionsOfNode(tx, n.Node)
+	admittedNodeLeft(tx, n.Node)
 	nodeTable.Delete(tx, name)
 	allNodes.touch(tx)
 	retireName(tx, name, nodeServices, nodeChecks, nodeOwnChecks)

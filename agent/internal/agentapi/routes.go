@@ -75,6 +75,7 @@ func Routes(o Options) []httpapi.Route {
 		{Method: http.MethodGet, Path: "/v1/agent/retry-join", Access: read, Handle: o.joinStatus},
 		{Method: http.MethodGet, Path: "/v1/agent/doctor", Access: read, Handle: o.doctor},
 		{Method: http.MethodGet, Path: "/v1/agent/ready", Access: httpapi.Open("load balancers and container checks have no token"), Handle: o.ready},
+		{Method: http.MethodGet, Path: "/v1/agent/why", Access: httpapi.Open("an agent that cannot join cannot check a token; it answers only its own machine"), Handle: o.why},
 		{Method: http.MethodGet, Path: "/v1/agent/monitor", Access: read, Handle: o.monitor},
 		{Method: http.MethodPut, Path: "/v1/agent/join/*", Access: write, Handle: o.join},
 		{Method: http.MethodPut, Path: "/v1/agent/leave", Access: write, Handle: func(*httpapi.Call) error { return o.Leave() }},

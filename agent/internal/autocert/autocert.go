@@ -123,7 +123,7 @@ func (m *Manager) Call(ctx context.Context, req *rpc.Request) (*rpc.Response, er
 	for giveUp := time.Now().Add(m.opts.Hold); ; {
 		installed := m.installed.C()
 		resp, err := m.opts.RPC.Call(ctx, req)
-		if !rpc.Is(err, rpc.Denied) || err.Error() != "Permission denied: "+tlsconf.ErrNoCertificate.Error() {
+		if !rpc.Is(err, rpc.Denied) || !tlsconf.LacksCertificate(err) {
 			return resp, err
 		}
 		if !wait(ctx, time.Until(giveUp), installed) {

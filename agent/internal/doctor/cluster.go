@@ -60,6 +60,9 @@ func (a Agent) cluster(lan survey) []checklist.Check {
 	quorum, servers := presentQuorum(status), a.serverChecks()
 	// Whatever `agent info` complains of, the doctor must not pass.
 	join := ok("join", "state = %s", status.State)
+	if status.Proof != "" {
+		join.Detail += "; it showed " + status.Proof
+	}
 	if d := retryjoin.Diagnose(status); slices.ContainsFunc(servers, func(c checklist.Check) bool { return d.Reason != "" && c.Reason == string(d.Reason) }) {
 		return append([]checklist.Check{quorum}, servers...)
 	} else if d.Reason != "" && string(d.Reason) != quorum.Reason {
@@ -117,6 +120,9 @@ func presentQuorum(s retryjoin.Status) checklist.Check {
 
 // prospect judges whether an agent that is not running would find a quorum, or complete one.
 func (a Agent) prospect(peers []peer) checklist.Check {
+	if slices.ContainsFunc(peers, func(p peer) bool { return p.prospect != nil && p.prospect.Fault == nil }) {
+		return skipped("quorum", "the servers say more only to a node that they have admitted")
+	}
 	self := a.LAN.Self
 	servers, clusters, members := map[string]peer{}, map[string]bool{}, 0
 	for _, p := range peers {

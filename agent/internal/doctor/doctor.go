@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"example.com/muster/agent/internal/autoconfig"
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/internal/calls"
 	"example.com/muster/internal/checklist"
@@ -38,6 +39,8 @@ type Pool struct {
 	Servers []gossip.Member
 	// Survey is nil if the agent's own address is unusable, so that nobody can be dialled.
 	Survey func(context.Context, netip.AddrPort) gossip.Survey
+	// Attest is set on a client with auto_config.
+	Attest func(context.Context, netip.AddrPort) autoconfig.Prospect
 }
 
 // Running is what only a running agent has.

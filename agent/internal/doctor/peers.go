@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"example.com/muster/agent/internal/autoconfig"
 	"example.com/muster/internal/calls"
 	"example.com/muster/internal/checklist"
 	"example.com/muster/internal/fault"
@@ -26,6 +27,8 @@ type peer struct {
 	pinged  bool
 	pong    calls.Pong
 	pingErr error
+	// prospect is set where the agent would have to attest before it could gossip.
+	prospect *autoconfig.Prospect
 }
 
 // admits reports whether another agent answered, and would take this one in.
@@ -92,6 +95,15 @@ func (a Agent) visit(ctx context.Context, pool Pool, p *peer) {
 		return
 	}
 	p.Survey = pool.Survey(ctx, p.addr)
+	if pool.Attest != nil && p.Fault != nil && (p.Fault.Code == fault.KeyMismatch || p.Fault.Code == fault.WrongPort) {
+		prospect := pool.Attest(ctx, p.addr)
+		if prospect.Gossip.IsValid() && prospect.Gossip != p.addr {
+			p.Survey = pool.Survey(ctx, prospect.Gossip)
+		}
+		if p.Fault != nil {
+			p.prospect = &prospect
+		}
+	}
 	if p.Fault == nil && a.Running == nil && a.Cluster != "" && p.Cluster != "" && p.Cluster != a.Cluster && p.Peer.Datacenter == pool.Self.Datacenter {
 		p.Fault = fault.New(fault.OtherCluster, "this server was last in cluster %s and %s is in cluster %s", a.Cluster, p.Peer, p.Cluster).
 			Fix("clusters never merge: narrow %s to this server's own, or delete its data directory to move it to the other", pool.Setting)
@@ -120,6 +132,9 @@ func (a Agent) peerChecks(pool Pool, p peer) []checklist.Check {
 	if p.Self {
 		return []checklist.Check{ok("self", "this agent's own address")}
 	}
+	if p.prospect != nil {
+		return attestChecks(*p.prospect)
+	}
 	checks := greetingChecks(pool, p)
 	switch {
 	case p.Peer.Name == "":
@@ -139,6 +154,21 @@ func (a Agent) peerChecks(pool Pool, p peer) []checklist.Check {
 		return []checklist.Check{c}
 	}
 	return checks
+}
+
+// attestChecks stops short of the servers' rules, since only a real attempt meets them. The join check gives their verdict.
+func attestChecks(p autoconfig.Prospect) []checklist.Check {
+	if !p.Gossip.IsValid() {
+		return []checklist.Check{failed("server", p.Fault), skipped("proof", "none is shown before the server is trusted")}
+	}
+	proof := ok("proof", "ready to send: %s", p.Proof)
+	switch {
+	case p.Fault != nil:
+		proof = failed("proof", p.Fault)
+	case p.Proof == "":
+		proof = warning("proof", "the gossip key that this node was granted is stale", "none is needed: a running agent attests again by itself")
+	}
+	return []checklist.Check{ok("server", "its certificate is a server's, from a trusted CA"), proof}
 }
 
 // greetingChecks follows the order in which a peer judges a greeting: what comes after a refusal is unknown.

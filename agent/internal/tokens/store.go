@@ -76,6 +76,7 @@ type Store struct {
 
 	mu        sync.Mutex
 	config    Config
+	granted   Config
 	overrides map[Kind]override
 	changed   notify.Signal
 }
@@ -136,6 +137,14 @@ func (s *Store) Set(kind Kind, token string) error {
 	return nil
 }
 
+// Grant replaces the tokens that come from the cluster. They stand in for those that the operator has not set.
+func (s *Store) Grant(granted Config) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.granted = granted
+	s.publish()
+}
+
 func (s *Store) save(overrides map[Kind]override) error {
 	if s.dir == nil {
 		return nil
@@ -150,6 +159,9 @@ func (s *Store) save(overrides map[Kind]override) error {
 func (s *Store) publish() {
 	next := Config{}
 	maps.Copy(next, s.config)
+	for kind, token := range s.granted {
+		next[kind] = cmp.Or(next[kind], token)
+	}
 	for kind, o := range s.overrides {
 		next[kind] = o.Token
 	}
@@ -171,6 +183,9 @@ func (s *Store) Agent() string { return cmp.Or(s.get(Agent), s.Default()) }
 
 // DNS is for DNS look-ups. It falls back on Default.
 func (s *Store) DNS() string { return cmp.Or(s.get(DNS), s.Default()) }
+
+// OwnDNS is DNS with no fallback.
+func (s *Store) OwnDNS() string { return s.get(DNS) }
 
 // Registration is for services and checks in config files that name no token. It falls back on Default.
 func (s *Store) Registration() string { return cmp.Or(s.get(Registration), s.Default()) }

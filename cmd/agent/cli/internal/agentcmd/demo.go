@@ -29,6 +29,7 @@ func demoCommand() command.Command {
 		Help: "They are real agents, on loopback, with their data in a temporary directory. Ctrl-C stops them and removes it.",
 		Setup: func(fs *flag.FlagSet) command.Action {
 			pause := fs.Duration("pause", time.Second, "the time between two agents' starts")
+			secure := fs.Bool("secure", false, "close the cluster with one secret, and let the client in with a join token")
 			return func(ctx context.Context, env *command.Env, args []string) error {
 				if err := command.WantArgs(args, 0, 0); err != nil {
 					return err
@@ -39,6 +40,11 @@ func demoCommand() command.Command {
 				}
 				defer os.RemoveAll(dir)
 				d := &demo{env: env, dir: dir, began: time.Now(), taken: map[int]bool{}}
+				if *secure {
+					if err := d.close(); err != nil {
+						return err
+					}
+				}
 				return d.run(ctx, *pause)
 			}
 		},
@@ -56,6 +62,8 @@ type demo struct {
 	dir   string
 	began time.Time
 	taken map[int]bool
+	// pin and token are set if the cluster is closed.
+	pin, token string
 	// printing keeps the agents' lines whole.
 	printing sync.Mutex
 }
@@ -112,6 +120,9 @@ func (d *demo) run(ctx context.Context, pause time.Duration) (err error) {
 		agents = append(agents, a)
 		wg.Go(func() { d.narrate(watchCtx, n.name, a) })
 	}
+	if err := d.invite(ctx, nodes[1], pause); err != nil && ctx.Err() == nil {
+		return err
+	}
 	if err := d.seed(ctx, nodes[0]); err != nil && ctx.Err() == nil {
 		return err
 	}
@@ -131,6 +142,7 @@ func (d *demo) start(ctx context.Context, n demoNode, seeds []string) (*agent.Ag
 	} else {
 		hcl += fmt.Sprintf("\n"+`service { name = "web", port = %d, check { tcp = "127.0.0.1:%[1]d", interval = "2s" } }`, n.http)
 	}
+	hcl += d.security(n)
 	// The demo is the same whatever this shell has set for a real agent.
 	quiet := &command.Env{Providers: d.env.Providers, Stderr: d.env.Stderr, Getenv: func(string) string { return "" }}
 	return startAgent(ctx, quiet, config.Flags{HCL: []string{hcl}})
@@ -171,7 +183,7 @@ func (d *demo) say(name, line string) {
 }
 
 func (d *demo) seed(ctx context.Context, client demoNode) error {
-	api, err := apiclient.New(apiclient.Options{Addr: fmt.Sprintf("127.0.0.1:%d", client.http)})
+	api, err := apiclient.New(apiclient.Options{Addr: fmt.Sprintf("127.0.0.1:%d", client.http), Token: d.token})
 	if err != nil {
 		return err
 	}
@@ -195,7 +207,7 @@ func (d *demo) suggest(nodes []demoNode) {
 	fmt.Fprintf(d.env.Stdout, `
 The cluster is up. Open http://127.0.0.1:%[3]d/ui/ or, in another terminal, try:
 
-  %[1]s info%[2]s
+%[6]s  %[1]s info%[2]s
   %[1]s members%[2]s
   %[1]s kv get%[2]s greeting
   %[1]s leave -http-addr=127.0.0.1:%[5]d
@@ -203,5 +215,5 @@ The cluster is up. Open http://127.0.0.1:%[3]d/ui/ or, in another terminal, try:
 
 Ctrl-C stops it.
 
-`, program, at, client.http, client.dns, nodes[1].http)
+`, program, at, client.http, client.dns, nodes[1].http, d.signIn(program))
 }

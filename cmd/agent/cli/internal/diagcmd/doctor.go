@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"net/http"
 	"time"
 
 	"example.com/muster/agent"
@@ -39,6 +40,8 @@ func setupDoctor(fs *flag.FlagSet) command.Action {
 		report, err := apiclient.Get[checklist.Report](ctx, api, "/v1/agent/doctor", nil)
 		if _, down := errors.AsType[*apiclient.UnreachableError](err); down {
 			return fmt.Errorf("%w\nTo check an agent that is not running, give its options: agent doctor -config-dir=DIR", err)
+		} else if apiclient.IsStatus(err, http.StatusForbidden) {
+			return reportJoinAlone(ctx, env, api, err, *asJSON)
 		} else if err != nil {
 			return err
 		}
@@ -79,6 +82,24 @@ func setupDoctor(fs *flag.FlagSet) command.Action {
 		}
 		return printDoctorReport(env, report, *asJSON)
 	}
+}
+
+// reportJoinAlone gives what the agent's own machine may know with no token.
+func reportJoinAlone(ctx context.Context, env *command.Env, api *apiclient.Client, refusal error, asJSON bool) error {
+	sections, err := apiclient.Get[infoSections](ctx, api, "/v1/agent/why", nil)
+	if err != nil {
+		return refusal
+	}
+	join, report := sections["retry_join_lan"], checklist.Report{Running: true}
+	check := checklist.Check{Subject: "cluster", Name: "join", Status: checklist.OK, Detail: "state = " + join["state"]}
+	if join["reason"] != "" {
+		check.Status, check.Reason, check.Detail, check.Fix = checklist.Failed, join["reason"], join["detail"], join["hint"]
+	}
+	report.Add(check, checklist.Check{
+		Subject: "agent", Name: "the rest", Status: checklist.Failed, Detail: "it needs a token with agent:read, and a leader to check that",
+		Fix: "give such a token or the recovery token; or run 'agent doctor -config-dir=DIR', which needs none",
+	})
+	return printDoctorReport(env, report, asJSON)
 }
 
 func printDoctorReport(env *command.Env, report checklist.Report, asJSON bool) (err error) {

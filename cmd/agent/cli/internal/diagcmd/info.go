@@ -3,10 +3,12 @@ package diagcmd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"maps"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -40,20 +42,31 @@ to do next. docs/troubleshooting.md has an entry for each reason.`,
 					return watchInfo(ctx, env, api, *asJSON)
 				}
 				info, err := fetchInfo(ctx, api)
-				if err != nil {
+				if info == nil {
 					return err
 				}
-				return printInfo(env.Stdout, info, *asJSON)
+				return cmp.Or(printInfo(env.Stdout, info, *asJSON), err)
 			})
 		},
 	}
 }
 
+// fetchInfo may return an error beside sections: those about joining, which the agent's own machine gets with no token.
 func fetchInfo(ctx context.Context, api *apiclient.Client) (infoSections, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	self, err := apiclient.Get[struct{ Stats infoSections }](ctx, api, "/v1/agent/self", nil)
-	return self.Stats, err
+	if !apiclient.IsStatus(err, http.StatusForbidden) {
+		return self.Stats, err
+	}
+	sections, whyErr := apiclient.Get[infoSections](ctx, api, "/v1/agent/why", nil)
+	switch {
+	case whyErr != nil:
+		return nil, fmt.Errorf("%w\nOn the agent's own machine, this command says with no token why it has not joined", err)
+	case sections["retry_join_lan"]["leader"] == "":
+		return sections, errors.New("only the join status is shown: with no leader in reach the agent cannot check a token, unless it is acl.tokens.agent_recovery")
+	}
+	return sections, fmt.Errorf("only the join status is shown, since the rest needs agent:read: %w", err)
 }
 
 func isJoinSection(name string) bool { return strings.HasPrefix(name, "retry_join_") }
@@ -97,7 +110,7 @@ func watchInfo(ctx context.Context, env *command.Env, api *apiclient.Client, asJ
 	printed := false
 	for last := ""; ctx.Err() == nil; notify.Sleep(ctx, infoWatchPause, nil) {
 		info, err := fetchInfo(ctx, api)
-		if err != nil {
+		if info == nil && err != nil {
 			if now := err.Error(); now != last && ctx.Err() == nil {
 				last = now
 				fmt.Fprintln(env.Stderr, "Error:", err)

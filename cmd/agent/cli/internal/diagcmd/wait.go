@@ -62,8 +62,11 @@ func WaitReady(ctx context.Context, api *apiclient.Client, timeout time.Duration
 	}
 	infoCtx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	info, err := fetchInfo(infoCtx, api)
+	info, err := apiclient.Get[infoSections](infoCtx, api, "/v1/agent/why", nil)
 	if err != nil {
+		info, _ = fetchInfo(infoCtx, api)
+	}
+	if info == nil {
 		return fmt.Errorf("not ready after %s: %w", timeout, last)
 	}
 	join := info["retry_join_lan"]

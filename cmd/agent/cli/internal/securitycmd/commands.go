@@ -11,6 +11,6 @@ import (
 func Commands() []command.Command {
 	return slices.Concat(
 		[]command.Command{keygenCommand(), keyringCommand()},
-		aclCommands(), tlsCommands(),
+		aclCommands(), tlsCommands(), secretCommands(), admissionCommands(),
 	)
 }

@@ -1,0 +1,67 @@
+package gossip
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/memberlist"
+
+	"example.com/muster/internal/datadir"
+)
+
+// GrantedKeys is a keyring that the cluster fills, not the config.
+type GrantedKeys struct {
+	Ring *memberlist.Keyring
+	dir  *datadir.Dir
+	file string
+	mu   sync.Mutex
+}
+
+// OpenGrantedKeys returns the saved keyring or, if there is none that can be read, one with seed alone. seed may be nil.
+func OpenGrantedKeys(dir *datadir.Dir, file string, seed []byte) (*GrantedKeys, error) {
+	saved, err := readKeys(dir, file)
+	if err == nil && len(saved) > 0 {
+		seed = saved[0]
+	}
+	ring, err := memberlist.NewKeyring(saved, seed)
+	return &GrantedKeys{Ring: ring, dir: dir, file: file}, err
+}
+
+// Replace makes the ring hold just these keys, the first as its primary, and saves it. The change stands even if that fails.
+func (g *GrantedKeys) Replace(keys [][]byte) (err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if len(keys) == 0 {
+		if len(g.Ring.GetKeys()) == 0 {
+			return nil
+		}
+		return errors.Join(errors.New("the servers no longer encrypt gossip, which a running agent cannot follow; restart it"), g.dir.Remove(g.file))
+	}
+	for _, key := range keys {
+		err = errors.Join(err, g.Ring.AddKey(key))
+	}
+	err = errors.Join(err, g.Ring.UseKey(keys[0]))
+	for _, old := range slices.Clone(g.Ring.GetKeys()) {
+		if !slices.ContainsFunc(keys, func(key []byte) bool { return bytes.Equal(key, old) }) {
+			err = errors.Join(err, g.Ring.RemoveKey(old))
+		}
+	}
+	return errors.Join(err, g.Save())
+}
+
+// Save writes the file, which also makes the folder that serf's own writes need.
+func (g *GrantedKeys) Save() error {
+	data, err := json.Marshal(g.Ring.GetKeys())
+	return errors.Join(err, g.dir.WriteFile(g.file, data))
+}
+
+// Keys lists the gossip keys, the primary first.
+func (p *Pool) Keys() [][]byte {
+	if p.opts.Keys.Ring == nil {
+		return nil
+	}
+	return slices.Clone(p.opts.Keys.Ring.GetKeys())
+}

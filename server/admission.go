@@ -1,0 +1,71 @@
+package server
+
+import (
+	"context"
+	"strings"
+
+	"example.com/muster/internal/calls"
+	"example.com/muster/internal/gossip"
+	"example.com/muster/internal/model"
+	"example.com/muster/internal/rpc"
+	"example.com/muster/server/aclsystem"
+	"example.com/muster/server/dispatch"
+	"example.com/muster/server/internal/admission"
+	"example.com/muster/server/internal/authmethod"
+)
+
+// Admission says how clients may prove who they are, and what they then get.
+type Admission = admission.Settings
+
+// registerAdmission returns the leader's duty.
+func (s *Server) registerAdmission(acls *aclsystem.System) duty {
+	open := dispatch.Open[rpc.None]("a new client has nothing yet; it gives a port, the cluster's ID and whether there is a leader")
+	dispatch.Direct(s.calls, calls.AttestHello, open.WithoutCertificate(), func(context.Context, rpc.Origin, rpc.None) (calls.AttestGreeting, error) {
+		self := s.lan.Self()
+		return calls.AttestGreeting{GossipPort: self.Addr.Port(), ClusterID: gossip.ClusterID(self.Cluster), HasLeader: s.replica.Leader() != ""}, nil
+	})
+	dispatch.Peer(s.calls, calls.ServerKeys, s.serverKeys)
+	desk := admission.Register(s.calls, admission.Options{
+		Settings: s.opts.Admission, Datacenter: s.datacenter, CA: s.opts.AutoCA, Method: acls.Method, Verifiers: acls.Verifiers(),
+		Members: s.namesakes, GossipKeys: s.lan.Keys, Logger: s.log.Named("auto_config"),
+	})
+	return func(ctx context.Context) error { return desk.Reap(ctx, s.state, s.replica) }
+}
+
+// namesakes finds the members that a newcomer could be taken for. Any other in another letter case is found in the catalog.
+func (s *Server) namesakes(node string) []gossip.Member {
+	members := s.lan.Servers()
+	for _, name := range []string{node, strings.ToLower(node)} {
+		if m, ok := s.lan.Member(name); ok {
+			members = append(members, m)
+		}
+	}
+	return members
+}
+
+func (s *Server) serverKeys(context.Context, rpc.Origin, rpc.None) (rings calls.Keyrings, _ error) {
+	// Without both settings, anybody can pass for a server.
+	if !s.opts.Admission.Enabled || !s.opts.TLS.RequireServerCert() {
+		return rings, rpc.Errorf(rpc.Denied, "Permission denied: a server shares its gossip keys only under verify_incoming and verify_server_hostname")
+	}
+	rings = calls.Keyrings{LAN: s.lan.Keys(), Formed: s.lan.Self().Cluster != "", HasLeader: s.replica.Leader() != ""}
+	if s.wan != nil {
+		rings.WAN = s.wan.Keys()
+	}
+	return rings, nil
+}
+
+// CheckAuthMethod says what is wrong with an auth method from a config file. It uses no network.
+func CheckAuthMethod(def model.ACLMethodDefinition) error {
+	err := authmethod.Validate(&def.Method)
+	for i := 0; err == nil && i < len(def.Rules); i++ {
+		err = authmethod.ValidateRule(&def.Method, &def.Rules[i])
+	}
+	return err
+}
+
+// CheckAssertion says what is wrong with one of claim_assertions.
+func CheckAssertion(text string) error {
+	_, err := authmethod.Assert(text, authmethod.Identity{}, admission.AssertionVars("node"))
+	return err
+}
