@@ -17,6 +17,9 @@ const (
 	ACLTemplateService = "builtin/service"
 	ACLTemplateNode    = "builtin/node"
 	ACLTemplateDNS     = "builtin/dns"
+	// These two came with capability 2.
+	ACLTemplateNomadServer = "builtin/nomad-server"
+	ACLTemplateNomadClient = "builtin/nomad-client"
 )
 
 // ACLLink refers to a policy or a role. Only the ID is stored, so a link survives a rename.
@@ -50,6 +53,9 @@ type ACLTemplateVariables struct {
 	Name string `json:"name,omitempty"`
 }
 
+// ACLTemplate describes a templated policy. Schema is the JSON schema of its variables, if it has any.
+type ACLTemplate struct{ TemplateName, Schema, Template, Description string }
+
 // ACLPrivileges is what tokens and roles can both hold.
 type ACLPrivileges struct {
 	Policies          []ACLLink            `json:",omitempty"`
@@ -67,7 +73,9 @@ type ACLToken struct {
 	ACLPrivileges
 	Roles []ACLLink `json:",omitempty"`
 	// Local tokens exist only in the datacenter that made them.
-	Local          bool
+	Local bool
+	// AuthMethod names the method whose login made the token.
+	AuthMethod     string    `json:",omitempty" since:"2" codec:",omitempty"`
 	ExpirationTime time.Time `json:",omitzero"`
 	CreateTime     time.Time
 	Hash           []byte

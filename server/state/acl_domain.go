@@ -13,9 +13,10 @@ import (
 // aclDomain uses the command codes 40 to 59.
 func aclDomain() domain {
 	return domain{
-		tables: []db.AnyTable{aclTokens, aclPolicies, aclRoles, aclSetups, aclIndexes, autoEncryptCAs},
+		tables: []db.AnyTable{aclTokens, aclPolicies, aclRoles, aclSetups, aclIndexes, aclMethods, aclRules, autoEncryptCAs},
 		commands: []anyCommand{
 			ACLInit, ACLBootstrap, ACLTokenSet, ACLPolicySet, ACLRoleSet, ACLDelete, ACLReap, ACLReplicate,
+			ACLAuthMethodSet, ACLAuthMethodDelete, ACLBindingRuleSet, ACLBindingRuleDelete, ACLLogin,
 			AutoEncryptCAInit,
 		},
 	}
@@ -39,7 +40,7 @@ var (
 		return []string{db.Key(strings.ToLower(r.Name))}
 	})
 
-	aclTokens   = db.NewTable("acl-tokens", func(t *model.ACLToken) string { return t.AccessorID }, aclTokensBySecret, aclTokensByExpiry)
+	aclTokens   = db.NewTable("acl-tokens", func(t *model.ACLToken) string { return t.AccessorID }, aclTokensBySecret, aclTokensByExpiry, aclTokensByMethod)
 	aclPolicies = db.NewTable("acl-policies", func(p *model.ACLPolicy) string { return p.ID }, aclPoliciesByName)
 	aclRoles    = db.NewTable("acl-roles", func(r *model.ACLRole) string { return r.ID }, aclRolesByName)
 	aclSetups   = db.NewTable("acl-setup", func(*ACLSetup) string { return "" })
@@ -68,7 +69,7 @@ func ACLSetupOf(r db.Reader) ACLSetup {
 
 type aclIndex struct{ Index uint64 }
 
-// ACLIndex is the index of the last change to any token, policy or role.
+// ACLIndex is the index of the last change to any token, policy, role, auth method or binding rule.
 func ACLIndex(r db.Reader) uint64 {
 	if row := aclIndexes.Get(r, ""); row != nil {
 		return row.Index

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"example.com/muster/internal/acl"
 	"example.com/muster/internal/model"
 	"example.com/muster/server/internal/db"
 )
@@ -101,6 +102,12 @@ func ACLGrantOf(r db.Reader, t *model.ACLToken, datacenter string) model.ACLGran
 				g.Nodes = append(g.Nodes, p.TemplateVariables.Name)
 			case p.TemplateName == model.ACLTemplateDNS:
 				g.DNS = true
+			case !seen[p.TemplateName]:
+				// As plain rules, which agents of every release can read.
+				if rules, ok := acl.FixedTemplate(p.TemplateName); ok {
+					seen[p.TemplateName] = true
+					g.Policies = append(g.Policies, rules)
+				}
 			}
 		}
 	}

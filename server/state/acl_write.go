@@ -141,8 +141,10 @@ func aclTokenSet(tx *db.Tx, q ACLSetArgs[model.ACLToken]) (*model.ACLToken, erro
 		return nil, aclInvalid("Cannot toggle local mode of a token; send Local as %t", old.Local)
 	case !t.ExpirationTime.IsZero() && !t.ExpirationTime.Equal(old.ExpirationTime):
 		return nil, aclInvalid("Cannot change expiration time of a token; create a new one")
+	case t.AuthMethod != "" && t.AuthMethod != old.AuthMethod:
+		return nil, aclInvalid("Cannot change AuthMethod of a token; only a login sets it")
 	default:
-		t.SecretID, t.CreateTime, t.ExpirationTime = old.SecretID, old.CreateTime, old.ExpirationTime
+		t.SecretID, t.CreateTime, t.ExpirationTime, t.AuthMethod = old.SecretID, old.CreateTime, old.ExpirationTime, old.AuthMethod
 	}
 	var err error
 	if t.Policies, err = aclPolicyLinks(tx, t.Policies); err != nil {
