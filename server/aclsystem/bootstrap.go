@@ -26,7 +26,7 @@ func (s *System) initialize(ctx context.Context, log state.Log) error {
 			ID: model.ACLManagementPolicyID, Name: "global-management",
 			Description: "Grants every permission", Rules: acl.Everything(acl.LevelWrite),
 		}, {
-			ID: model.ACLReadOnlyPolicyID, Name: "builtin/global-read-only",
+			ID: model.ACLReadOnlyPolicyID, Name: acl.ReadOnlyPolicyName,
 			Description: "Grants reading everything", Rules: acl.Everything(acl.LevelRead),
 		}},
 		InitialSecret: s.opts.InitialManagement, InitialAccessor: newID(),
@@ -40,7 +40,7 @@ func (s *System) bootstrap(ctx context.Context, c *dispatch.Context, q calls.ACL
 	}
 	if !s.primary() {
 		if q.Relayed {
-			return nil, invalid("%s is not the primary datacenter; give every datacenter the same primary_datacenter", s.opts.Datacenter)
+			return nil, s.notPrimary()
 		}
 		q.Relayed = true
 		return forward(ctx, s, c, calls.ACLBootstrap, q, tokenVersion)

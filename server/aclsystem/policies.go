@@ -70,6 +70,9 @@ func (s *System) setRole(ctx context.Context, c *dispatch.Context, role model.AC
 	if err := cmp.Or(checkNamed("Role", role.Name, role.Description, maxName), checkPrivileges(&role.ACLPrivileges, 0, false)); err != nil {
 		return nil, err
 	}
+	if err := gateTemplates(ctx, c.Log, &role.ACLPrivileges); err != nil {
+		return nil, err
+	}
 	create := role.ID == ""
 	role.ID = cmp.Or(strings.ToLower(role.ID), newID())
 	return state.ACLRoleSet.Run(ctx, c.Log, state.ACLSetArgs[model.ACLRole]{Object: role, Create: create})
@@ -85,7 +88,7 @@ func readRole(c *dispatch.Context, q calls.ACLLookup) (*model.ACLRole, uint64, e
 
 func listRoles(c *dispatch.Context, q calls.ACLListRequest) (list []*model.ACLRole, _ uint64, _ error) {
 	for role := range state.ACLRoles(c.View) {
-		if matches(q, &role.ACLPrivileges, nil) {
+		if matches(q, &role.ACLPrivileges, nil, "") {
 			list = append(list, state.ACLNamedRole(c.View, role))
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/calls"
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/codec"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/notify"
@@ -159,6 +160,9 @@ func (s *System) replicateOnce(ctx context.Context, log state.Log, index uint64)
 		if got.Count < 1 || got.Count > len(wanted) {
 			return 0, errors.New("the primary datacenter's answer does not match the request")
 		}
+		if err := fitLevel(ctx, log, got.Batch.Tokens); err != nil {
+			return 0, err
+		}
 		if _, err := state.ACLReplicate.Run(ctx, log, got.Batch); err != nil {
 			return 0, err
 		}
@@ -168,6 +172,22 @@ func (s *System) replicateOnce(ctx context.Context, log state.Log, index uint64)
 		return 0, err
 	}
 	return meta.Index, nil
+}
+
+// fitLevel drops AuthMethod while this datacenter has servers that do not know it, or one login in the primary would
+// hold up every change behind it. The field grants nothing, and a global token is logged out in the primary.
+func fitLevel(ctx context.Context, log state.Log, tokens []*model.ACLToken) error {
+	tokens = slices.DeleteFunc(slices.Clone(tokens), func(t *model.ACLToken) bool { return t == nil || t.AuthMethod == "" })
+	if len(tokens) == 0 {
+		return nil
+	}
+	if err := state.Require(ctx, log, capability.V2); !rpc.Is(err, rpc.Conflict) {
+		return err
+	}
+	for _, t := range tokens {
+		t.AuthMethod = ""
+	}
+	return nil
 }
 
 func deleteAll(ctx context.Context, log state.Log, all []model.ACLRef) error {

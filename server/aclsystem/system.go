@@ -23,7 +23,9 @@ import (
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
+	"example.com/muster/internal/throttle"
 	"example.com/muster/server/dispatch"
+	"example.com/muster/server/internal/authmethod"
 	"example.com/muster/server/internal/db"
 	"example.com/muster/server/state"
 )
@@ -57,6 +59,9 @@ type System struct {
 	store    *state.Store
 	compiler *acl.Compiler
 	status   replicationStatus
+
+	verifiers *authmethod.Verifiers
+	logins    *throttle.Throttle
 }
 
 // New returns a System.
@@ -74,7 +79,7 @@ func New(opts Options) *System {
 	if opts.TokenChanged == nil {
 		opts.TokenChanged = func() <-chan struct{} { return nil }
 	}
-	return &System{opts: opts, compiler: acl.NewCompiler(opts.DefaultPolicy == "allow")}
+	return &System{opts: opts, compiler: acl.NewCompiler(opts.DefaultPolicy == "allow"), verifiers: authmethod.NewVerifiers(), logins: newLoginThrottle()}
 }
 
 // Register adds the ACL calls to d, which serves store.
@@ -86,10 +91,16 @@ func (s *System) Register(d *dispatch.Dispatcher, store *state.Store) {
 	s.registerTokens(d)
 	s.registerPolicies(d)
 	s.registerRoles(d)
+	s.registerMethods(d)
+	s.registerLogin(d)
 	s.registerReplication(d)
 }
 
 func (s *System) primary() bool { return s.opts.Datacenter == s.opts.PrimaryDatacenter }
+
+func (s *System) notPrimary() error {
+	return invalid("%s is not the primary datacenter; give every datacenter the same primary_datacenter", s.opts.Datacenter)
+}
 
 // Authorize is a dispatch.Authorize. It reads the token, its roles and its policies from v on every
 // call, so that a change to any of them takes effect with the entry that makes it.

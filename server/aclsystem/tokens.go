@@ -41,6 +41,12 @@ func (s *System) setToken(ctx context.Context, c *dispatch.Context, q calls.ACLT
 	if err := cmp.Or(checkDescription("Token", t.Description), checkPrivileges(&t.ACLPrivileges, len(t.Roles), t.Local)); err != nil {
 		return nil, err
 	}
+	if err := gateTemplates(ctx, c.Log, &t.ACLPrivileges); err != nil {
+		return nil, err
+	}
+	if q.Create && t.AuthMethod != "" {
+		return nil, invalid("Invalid Token: only a login sets AuthMethod, and its token cannot be cloned; log in again")
+	}
 	if len(t.Name) > maxName {
 		return nil, invalid("Invalid Token: the Name is longer than %d bytes", maxName)
 	}
@@ -135,14 +141,14 @@ func (s *System) readToken(c *dispatch.Context, q calls.ACLLookup) (*model.ACLTo
 
 func listTokens(c *dispatch.Context, q calls.ACLListRequest) (list []*model.ACLToken, _ uint64, _ error) {
 	for t := range state.ACLTokens(c.View) {
-		if matches(q, &t.ACLPrivileges, t.Roles) {
+		if matches(q, &t.ACLPrivileges, t.Roles, t.AuthMethod) {
 			list = append(list, shown(c, t))
 		}
 	}
 	return list, state.ACLIndex(c.View), nil
 }
 
-func matches(q calls.ACLListRequest, p *model.ACLPrivileges, roles []model.ACLLink) bool {
+func matches(q calls.ACLListRequest, p *model.ACLPrivileges, roles []model.ACLLink, method string) bool {
 	has := func(links []model.ACLLink, id string) bool {
 		return id == "" || slices.Contains(links, model.ACLLink{ID: strings.ToLower(id)})
 	}
@@ -151,7 +157,7 @@ func matches(q calls.ACLListRequest, p *model.ACLPrivileges, roles []model.ACLLi
 		slices.ContainsFunc(p.TemplatedPolicies, func(t model.ACLTemplatedPolicy) bool {
 			return t.TemplateName == model.ACLTemplateService && t.TemplateVariables.Name == q.ServiceName
 		})
-	return q.AuthMethod == "" && service && has(p.Policies, q.Policy) && has(roles, q.Role)
+	return (q.AuthMethod == "" || strings.EqualFold(q.AuthMethod, method)) && service && has(p.Policies, q.Policy) && has(roles, q.Role)
 }
 
 func (s *System) self(c *dispatch.Context, _ rpc.None) (*model.ACLToken, uint64, error) {

@@ -1,18 +1,22 @@
 package aclsystem
 
 import (
+	"context"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-uuid"
 
+	"example.com/muster/internal/acl"
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
+	"example.com/muster/server/state"
 )
 
 const (
 	maxPolicyName  = 128
-	maxName        = 256
+	maxName        = acl.MaxName
 	maxDescription = 4096
 	// maxHeld bounds the work that each request made with a token costs.
 	maxHeld = 1024
@@ -36,14 +40,8 @@ func checkID(field, id string) error {
 	return nil
 }
 
-func validName(name string, limit int) bool {
-	return name != "" && len(name) <= limit && !strings.ContainsFunc(name, func(r rune) bool {
-		return r != '-' && r != '_' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
-	})
-}
-
 func checkNamed(kind, name, description string, limit int) error {
-	if !validName(name, limit) {
+	if !acl.ValidName(name, limit) {
 		return invalid("Invalid %s: invalid Name. Use 1 to %d letters, digits, '-' and '_'", kind, limit)
 	}
 	return checkDescription(kind, description)
@@ -56,17 +54,12 @@ func checkDescription(kind, description string) error {
 	return nil
 }
 
-// validIdentity allows the dots of host names, which identities can hold safely since they are never pasted into rule text.
-func validIdentity(name string) bool {
-	return validName(strings.ReplaceAll(name, ".", "-"), maxName)
-}
-
 func checkPrivileges(p *model.ACLPrivileges, roles int, local bool) error {
 	if n := roles + len(p.Policies) + len(p.ServiceIdentities) + len(p.NodeIdentities) + len(p.TemplatedPolicies); n > maxHeld {
 		return invalid("%d policies, roles and identities are more than the limit of %d; use prefix rules", n, maxHeld)
 	}
 	for _, id := range p.ServiceIdentities {
-		if !validIdentity(id.ServiceName) {
+		if !acl.ValidIdentity(id.ServiceName) {
 			return invalid("Service identity %.64q has an invalid name. Use letters, digits, '.', '-' and '_'", id.ServiceName)
 		}
 		if local && len(id.Datacenters) > 0 {
@@ -74,7 +67,7 @@ func checkPrivileges(p *model.ACLPrivileges, roles int, local bool) error {
 		}
 	}
 	for _, id := range p.NodeIdentities {
-		if !validIdentity(id.NodeName) {
+		if !acl.ValidIdentity(id.NodeName) {
 			return invalid("Node identity %.64q has an invalid name. Use letters, digits, '.', '-' and '_'", id.NodeName)
 		}
 		if id.Datacenter == "" {
@@ -82,14 +75,8 @@ func checkPrivileges(p *model.ACLPrivileges, roles int, local bool) error {
 		}
 	}
 	for _, t := range p.TemplatedPolicies {
-		switch t.TemplateName {
-		case model.ACLTemplateDNS:
-		case model.ACLTemplateService, model.ACLTemplateNode:
-			if !validIdentity(t.TemplateVariables.Name) {
-				return invalid("Templated policy %s needs the variable name, of letters, digits, '.', '-' and '_'", t.TemplateName)
-			}
-		default:
-			return invalid("Muster has no templated policy %.64q; use builtin/service, builtin/node or builtin/dns, or write the rules as a policy", t.TemplateName)
+		if _, err := acl.CheckTemplate(t.TemplateName, t.TemplateVariables); err != nil {
+			return err
 		}
 	}
 	p.ServiceIdentities = distinct(p.ServiceIdentities, func(a, b model.ACLServiceIdentity) bool {
@@ -99,6 +86,16 @@ func checkPrivileges(p *model.ACLPrivileges, roles int, local bool) error {
 	p.TemplatedPolicies = distinct(p.TemplatedPolicies, func(a, b model.ACLTemplatedPolicy) bool {
 		return a.TemplateName == b.TemplateName && a.TemplateVariables == b.TemplateVariables && slices.Equal(a.Datacenters, b.Datacenters)
 	})
+	return nil
+}
+
+// gateTemplates keeps a template out of the log until every server would grant what it does.
+func gateTemplates(ctx context.Context, log state.Log, p *model.ACLPrivileges) error {
+	for _, t := range p.TemplatedPolicies {
+		if t.TemplateName == model.ACLTemplateNomadServer || t.TemplateName == model.ACLTemplateNomadClient {
+			return state.Require(ctx, log, capability.V2)
+		}
+	}
 	return nil
 }
 

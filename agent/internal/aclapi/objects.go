@@ -31,7 +31,6 @@ func putToken(c *httpapi.Call) error {
 		model.ACLToken
 		ExpirationTTL model.Duration
 		Rules         string
-		AuthMethod    string
 	}
 	if err := httpapi.Decode(c, &body); err != nil {
 		return err
@@ -42,8 +41,6 @@ func putToken(c *httpapi.Call) error {
 	switch {
 	case body.Rules != "":
 		return httpapi.BadRequest("Rules cannot be specified for a token; put them in a policy and link to it")
-	case body.AuthMethod != "":
-		return noAuthMethods(c)
 	case c.Rest != "":
 		if err := takeID(c, &body.AccessorID); err != nil {
 			return err
@@ -134,12 +131,16 @@ func readNamed[T any](m rpc.Read[calls.ACLLookup, *T], kind string) func(*httpap
 		if q == (calls.ACLLookup{}) {
 			return missingID()
 		}
-		return httpapi.Read(c, m, q, func(object *T) (httpapi.Reply, error) {
-			if object == nil {
-				return notFound(kind)
-			}
-			return httpapi.JSON(object)
-		})
+		return httpapi.Read(c, m, q, found[T](kind))
+	}
+}
+
+func found[T any](kind string) func(*T) (httpapi.Reply, error) {
+	return func(object *T) (httpapi.Reply, error) {
+		if object == nil {
+			return notFound(kind)
+		}
+		return httpapi.JSON(object)
 	}
 }
 

@@ -65,16 +65,26 @@ func Routes(o Options) []httpapi.Route {
 
 	add(put, "/v1/agent/token/*", httpapi.Needs(acl.Write(acl.Agent, o.Node)), o.setAgentToken)
 
-	for _, path := range []string{"auth-method*", "binding-rule*", "login", "logout", "oidc/*", "templated-polic*"} {
-		for _, method := range []string{get, put, post, del} {
-			add(method, "/v1/acl/"+path, httpapi.Open("it only says that the feature is missing"), noAuthMethods)
-		}
-	}
-	return routes
-}
+	add(get, "/v1/acl/auth-methods", server, listMethods)
+	add(put, "/v1/acl/auth-method", server, putMethod)
+	add(get, "/v1/acl/auth-method/*", server, readMethod)
+	add(put, "/v1/acl/auth-method/*", server, putMethod)
+	add(del, "/v1/acl/auth-method/*", server, deleteMethod)
 
-func noAuthMethods(*httpapi.Call) error {
-	return rpc.Errorf(rpc.Unsupported, "Muster has no auth methods, binding rules, templated policies or login; create tokens with 'agent acl token create'")
+	add(get, "/v1/acl/binding-rules", server, listRules)
+	add(put, "/v1/acl/binding-rule", server, putRule)
+	add(get, "/v1/acl/binding-rule/*", server, readNamed(calls.ACLBindingRuleRead, "binding rule"))
+	add(put, "/v1/acl/binding-rule/*", server, putRule)
+	add(del, "/v1/acl/binding-rule/*", server, remove(calls.ACLBindingRuleDelete))
+
+	add(post, "/v1/acl/login", httpapi.Open("the proof in the body stands in for a token"), newLogin())
+	add(post, "/v1/acl/logout", server, logout)
+
+	reader := httpapi.Needs(acl.Read(acl.ACL, ""))
+	add(get, "/v1/acl/templated-policies", reader, listTemplates)
+	add(get, "/v1/acl/templated-policy/name/*", reader, readTemplate)
+	add(post, "/v1/acl/templated-policy/preview/*", reader, previewTemplate)
+	return routes
 }
 
 func replication(c *httpapi.Call) error {

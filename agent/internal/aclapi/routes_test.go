@@ -25,8 +25,8 @@ func TestEveryRouteRefusesAnonymousCallers(t *testing.T) {
 		for _, r := range on.routes {
 			path := strings.Replace(r.Path, "*", model.ACLAnonymousID, 1)
 			want := http.StatusForbidden
-			if r.Access.Open != "" && r.Path != "/v1/acl/bootstrap" {
-				want = map[bool]int{true: http.StatusOK, false: http.StatusNotImplemented}[r.Path == "/v1/acl/replication"]
+			if r.Path == "/v1/acl/replication" {
+				want = http.StatusOK
 			}
 			if status, body := on.do("", r.Method, path, "{}"); status != want {
 				t.Errorf("default %s: %s %s: %d %s", policy, r.Method, path, status, body)
