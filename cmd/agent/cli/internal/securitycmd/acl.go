@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
+	"slices"
 	"strings"
 
 	"example.com/muster/cmd/agent/cli/internal/apiclient"
@@ -20,7 +22,7 @@ import (
 const aclMaxInput = 2*acl.MaxRules + 2
 
 func aclCommands() []command.Command {
-	return []command.Command{
+	return slices.Concat(aclMethodCommands(), aclTemplateCommands(), loginCommands(), []command.Command{
 		{Name: "acl bootstrap", Args: "[SECRET-FILE]", Summary: "Create the first management token", Setup: aclBootstrap,
 			Help: "It works once. To choose the secret, name a file that holds a UUID, or - for standard input."},
 		{Name: "acl set-agent-token", Args: "TYPE TOKEN", Summary: "Set one of the agent's own tokens", Setup: aclSetAgentToken,
@@ -45,7 +47,7 @@ func aclCommands() []command.Command {
 		{Name: "acl token read", Summary: "Show a token", Setup: aclTokenRead},
 		{Name: "acl token list", Summary: "List the tokens", Setup: aclTokens().list},
 		{Name: "acl token delete", Summary: "Delete a token", Setup: aclTokens().delete},
-	}
+	})
 }
 
 // aclText returns a value given as itself, as @FILE, or as - for standard input.
@@ -112,7 +114,7 @@ func aclSetAgentToken(fs *flag.FlagSet) command.Action {
 	})
 }
 
-// aclKind is what the verbs need to know about tokens, policies or roles.
+// aclKind is what the verbs need to know about a kind of object.
 type aclKind[T any] struct {
 	// title, one and many are the words in messages and routes.
 	title, one, many string
@@ -139,10 +141,12 @@ type aclTarget struct{ id, name string }
 
 func (k aclKind[T]) targetFlags(fs *flag.FlagSet) *aclTarget {
 	t := &aclTarget{}
-	fs.StringVar(&t.id, "id", "", "the "+k.one+"'s `ID`, or a unique prefix of it")
+	if k.one != "auth-method" {
+		fs.StringVar(&t.id, "id", "", "the "+k.one+"'s `ID`, or a unique prefix of it")
+	}
 	if k.one == "token" {
 		fs.StringVar(&t.id, "accessor-id", "", "the same `ID` as -id")
-	} else {
+	} else if k.one != "binding-rule" {
 		fs.StringVar(&t.name, "name", "", "the "+k.one+"'s `name`")
 	}
 	return t
@@ -153,6 +157,10 @@ func (k aclKind[T]) fullID(ctx context.Context, api *apiclient.Client, prefix st
 	switch {
 	case prefix == "" && k.one == "token":
 		return "", command.UsageError("give -accessor-id")
+	case prefix == "" && k.one == "auth-method":
+		return "", command.UsageError("give -name")
+	case prefix == "" && k.one == "binding-rule":
+		return "", command.UsageError("give -id")
 	case prefix == "":
 		return "", command.UsageError("give -id or -name")
 	case prefix == "anonymous" && k.one == "token":
@@ -180,6 +188,9 @@ func (k aclKind[T]) fullID(ctx context.Context, api *apiclient.Client, prefix st
 
 func (k aclKind[T]) find(ctx context.Context, api *apiclient.Client, t aclTarget) (*T, error) {
 	rest := "name/" + t.name
+	if k.one == "auth-method" {
+		rest = t.name
+	}
 	if t.id != "" || t.name == "" {
 		var err error
 		if rest, err = k.fullID(ctx, api, t.id); err != nil {
@@ -229,18 +240,22 @@ func (k aclKind[T]) read(fs *flag.FlagSet) command.Action {
 func (k aclKind[T]) list(fs *flag.FlagSet) command.Action {
 	out := aclOutputFlags(fs)
 	return aclWithAPI(fs, func(ctx context.Context, env *command.Env, api *apiclient.Client) error {
-		all, err := apiclient.Get[[]*T](ctx, api, "/v1/acl/"+k.many, nil)
-		if err != nil {
-			return err
-		}
-		if *out.asJSON {
-			return command.PrintJSON(env.Stdout, all)
-		}
-		for _, object := range all {
-			k.showInList(out.printer(env), object)
-		}
-		return nil
+		return k.printAll(ctx, env, api, out, nil)
 	})
+}
+
+func (k aclKind[T]) printAll(ctx context.Context, env *command.Env, api *apiclient.Client, out aclOutput, query url.Values) error {
+	all, err := apiclient.Get[[]*T](ctx, api, "/v1/acl/"+k.many, query)
+	if err != nil {
+		return err
+	}
+	if *out.asJSON {
+		return command.PrintJSON(env.Stdout, all)
+	}
+	for _, object := range all {
+		k.showInList(out.printer(env), object)
+	}
+	return nil
 }
 
 func (k aclKind[T]) delete(fs *flag.FlagSet) command.Action {

@@ -44,9 +44,15 @@ func (p *aclPrinter) line(format string, args ...any) {
 
 func (p *aclPrinter) field(name, value string) { p.line("%-*s%s", p.width, name+":", value) }
 
+func (p *aclPrinter) optional(name, value string) {
+	if value != "" {
+		p.field(name, value)
+	}
+}
+
 func (p *aclPrinter) metadata(hash []byte, index model.RaftIndex) {
 	if p.meta {
-		p.field("Hash", fmt.Sprintf("%x", hash))
+		p.optional("Hash", fmt.Sprintf("%x", hash))
 		p.field("Create Index", strconv.FormatUint(index.CreateIndex, 10))
 		p.field("Modify Index", strconv.FormatUint(index.ModifyIndex, 10))
 	}
@@ -83,6 +89,7 @@ func (p *aclPrinter) token(t *model.ACLToken) {
 	p.field("SecretID", t.SecretID)
 	p.field("Description", t.Description)
 	p.field("Local", strconv.FormatBool(t.Local))
+	p.optional("Auth Method", t.AuthMethod)
 	p.field("Create Time", t.CreateTime.String())
 	if !t.ExpirationTime.IsZero() {
 		p.field("Expiration Time", t.ExpirationTime.String())

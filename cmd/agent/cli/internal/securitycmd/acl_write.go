@@ -10,6 +10,7 @@ import (
 
 	"example.com/muster/cmd/agent/cli/internal/apiclient"
 	"example.com/muster/cmd/agent/cli/internal/command"
+	"example.com/muster/internal/acl"
 	"example.com/muster/internal/model"
 )
 
@@ -35,7 +36,7 @@ func aclDeclareLinks(fs *flag.FlagSet, prefix string, roles bool) *aclLinkFlags 
 	}
 	fs.Var(&f.services, prefix+"service-identity", "a service `identity`, as NAME or NAME:DC1,DC2 (repeatable)")
 	fs.Var(&f.nodes, prefix+"node-identity", "a node `identity`, as NAME:DC (repeatable)")
-	fs.Func(prefix+"templated-policy", "`name` of a templated policy: builtin/service, builtin/node or builtin/dns", func(name string) error {
+	fs.Func(prefix+"templated-policy", "`name` of a templated policy, such as builtin/service", func(name string) error {
 		f.templates = append(f.templates, model.ACLTemplatedPolicy{TemplateName: name})
 		return nil
 	})
@@ -77,7 +78,7 @@ func (f *aclLinkFlags) resolve(ctx context.Context, api *apiclient.Client, varia
 		t.NodeIdentities = append(t.NodeIdentities, model.ACLNodeIdentity{NodeName: name, Datacenter: datacenter})
 	}
 	for _, template := range f.templates {
-		if template.TemplateName != model.ACLTemplateDNS {
+		if _, fixed := acl.FixedTemplate(template.TemplateName); !fixed {
 			template.TemplateVariables.Name = variable
 		}
 		t.TemplatedPolicies = append(t.TemplatedPolicies, template)
