@@ -42,6 +42,8 @@ var auditOpen = map[string]string{
 	"GET /v1/catalog/datacenters": "open in Consul; no rule covers datacenters' names",
 	"GET /v1/acl/replication":     "open in Consul; no token works until replication has run",
 	"PUT /v1/acl/bootstrap":       "it makes the first token, and is refused afterwards",
+	"POST /v1/acl/login":          "the proof in the body stands in for a token",
+	"ACL.Login":                   "as its route",
 	"Status.Ping":                 "agents ask it before they have a token or a certificate",
 	"Status.Leader":               "as its route",
 	"Status.Peers":                "as its route",
@@ -73,7 +75,7 @@ type audit struct {
 	agent *Agent
 	base  string
 	// The IDs of seeded objects.
-	session, query, token, policy, role string
+	session, query, token, policy, role, rule string
 }
 
 func startAudit(t testing.TB) *audit {
@@ -112,12 +114,19 @@ func startAudit(t testing.TB) *audit {
 	a.query = a.seed("POST", "/v1/query", `{"Name":"bird","Service":{"Service":"bird","Tags":["canary"]}}`)
 	a.policy = a.seed("PUT", "/v1/acl/policy", `{"Name":"canary"}`)
 	a.role = a.seed("PUT", "/v1/acl/role", `{"Name":"canary"}`)
+	a.seed("PUT", "/v1/acl/auth-method", auditMethod)
+	a.rule = a.seed("PUT", "/v1/acl/binding-rule", auditRule)
 	a.token = a.seed("PUT", "/v1/acl/token", `{"Description":"canary"}`)
 	a.await("/v1/health/node/canary-agent", `"CheckID":"bird"`)
 	a.await("/v1/event/list", "canary")
 	a.await("/v1/coordinate/nodes", "bird")
 	return a
 }
+
+const (
+	auditMethod = `{"Name":"bird","Description":"canary","Type":"aws-iam","Config":{"STSEndpoint":"http://127.0.0.1:0","BoundIAMPrincipalARNs":["arn:aws:iam::111111111111:role/canary"]}}`
+	auditRule   = `{"AuthMethod":"bird","BindType":"service","BindName":"canary"}`
+)
 
 const auditCoordinate = `{"Vec":[0.125,0,0,0,0,0,0,0],"Error":1,"Height":0.001}`
 
@@ -166,7 +175,7 @@ func (a *audit) holdings() string {
 	var all strings.Builder
 	for _, path := range []string{
 		"kv/?recurse", "session/list", "catalog/nodes", "health/service/bird", "health/state/any", "catalog/services", "query", "coordinate/node/bird",
-		"acl/tokens", "acl/policies", "acl/roles", "agent/services", "agent/checks", "event/list", "operator/autopilot/configuration", "operator/keyring",
+		"acl/tokens", "acl/policies", "acl/roles", "acl/auth-methods", "acl/binding-rules", "agent/services", "agent/checks", "event/list", "operator/autopilot/configuration", "operator/keyring",
 	} {
 		all.WriteString(path + "\n")
 		status, reply := a.http("GET", "/v1/"+path, "", auditRoot)
@@ -229,6 +238,12 @@ func (a *audit) routeSamples() map[string]routeSample {
 		"GET /v1/acl/policy/*": {rest: a.policy}, "PUT /v1/acl/policy/*": {rest: a.policy, body: `{"Name":"new"}`}, "DELETE /v1/acl/policy/*": {rest: a.policy},
 		"GET /v1/acl/roles": {}, "PUT /v1/acl/role": {body: `{"Name":"new"}`},
 		"GET /v1/acl/role/*": {rest: a.role}, "PUT /v1/acl/role/*": {rest: a.role, body: `{"Name":"new"}`}, "DELETE /v1/acl/role/*": {rest: a.role},
+		"GET /v1/acl/auth-methods": {}, "PUT /v1/acl/auth-method": {body: auditMethod},
+		"GET /v1/acl/auth-method/*": bird, "PUT /v1/acl/auth-method/*": {rest: "bird", body: auditMethod}, "DELETE /v1/acl/auth-method/*": bird,
+		"GET /v1/acl/binding-rules": {}, "PUT /v1/acl/binding-rule": {body: auditRule},
+		"GET /v1/acl/binding-rule/*": {rest: a.rule}, "PUT /v1/acl/binding-rule/*": {rest: a.rule, body: auditRule}, "DELETE /v1/acl/binding-rule/*": {rest: a.rule},
+		"POST /v1/acl/logout": {}, "GET /v1/acl/templated-policies": {},
+		"GET /v1/acl/templated-policy/name/*": {rest: "builtin/dns"}, "POST /v1/acl/templated-policy/preview/*": {rest: "builtin/dns"},
 	}
 }
 
@@ -258,11 +273,6 @@ func (a *audit) variants() [][3]string {
 // openReason also covers the families of routes that hold nothing of the cluster's.
 func openReason(name string) string {
 	_, path, _ := strings.Cut(name, " ")
-	for _, prefix := range []string{"/v1/acl/auth-method", "/v1/acl/binding-rule", "/v1/acl/login", "/v1/acl/logout", "/v1/acl/oidc/"} {
-		if strings.HasPrefix(path, prefix) {
-			return "it says that there are no auth methods"
-		}
-	}
 	if path == "/" || path == "/ui" || path == "/ui/*" {
 		return "the UI's files are the same for everyone, and it gets its data from the API"
 	}
@@ -374,6 +384,11 @@ func (a *audit) callSamples() []callSample {
 		readSample(calls.ACLPolicyRead, policy, refused), readSample(calls.ACLPolicyList, none, refused),
 		writeSample(calls.ACLRoleSet, model.ACLRole{Name: "new"}), writeSample(calls.ACLRoleDelete, role),
 		readSample(calls.ACLRoleRead, role, refused), readSample(calls.ACLRoleList, calls.ACLListRequest{}, refused),
+		writeSample(calls.ACLAuthMethodSet, calls.ACLAuthMethodSetRequest{Create: true}), writeSample(calls.ACLAuthMethodDelete, calls.ACLLookup{Name: "bird"}),
+		readSample(calls.ACLAuthMethodRead, calls.ACLLookup{Name: "bird"}, refused), readSample(calls.ACLAuthMethodList, none, refused),
+		writeSample(calls.ACLBindingRuleSet, model.ACLBindingRule{AuthMethod: "bird"}), writeSample(calls.ACLBindingRuleDelete, calls.ACLLookup{ID: a.rule}),
+		readSample(calls.ACLBindingRuleRead, calls.ACLLookup{ID: a.rule}, refused), readSample(calls.ACLBindingRuleList, "", refused),
+		writeSample(calls.ACLLogout, calls.ACLLogoutRequest{}),
 		readSample(calls.ACLVersions, none, refused), readSample(calls.ACLFetch, []model.ACLRef{{Kind: model.ACLKindToken, ID: a.token}}, refused),
 		writeSample(calls.AutoEncryptSign, calls.AutoEncryptRequest{Node: "bird", PublicKey: public}),
 

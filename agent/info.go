@@ -61,7 +61,7 @@ func (a *Agent) self() agentapi.Self {
 			Datacenter: c.Datacenter, PrimaryDatacenter: c.PrimaryDatacenter, NodeName: c.Node.Name, NodeID: a.nodeID, Server: c.Server,
 			Version: version.ConsulAPI, MusterVersion: version.Muster, Revision: version.Revision(),
 		},
-		DebugConfig: a.Config().Redacted(), Member: agentapi.MemberOf(a.node.LAN().Serf().LocalMember()), Stats: a.Info(), Meta: map[string]string{},
+		DebugConfig: a.Config().Redacted(), Member: agentapi.SelfMember(a.node.LAN().Serf().LocalMember()), Stats: a.Info(), Meta: map[string]string{},
 	}
 	s.Coord, _ = a.node.LAN().Serf().GetCoordinate()
 	maps.Copy(s.Meta, a.local.NodeMeta())

@@ -1,6 +1,7 @@
 package filter
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -41,11 +42,11 @@ func follow(t reflect.Type, path []string, absent bool, leaf func(reflect.Type) 
 		return leaf(t)
 	case t.Kind() == reflect.Struct:
 		fields := selectable(t)
-		i := slices.IndexFunc(fields, func(f reflect.StructField) bool { return f.Name == path[0] })
+		i := slices.IndexFunc(fields, func(f reflect.StructField) bool { return nameOf(f) == path[0] })
 		if i < 0 {
 			var names []string
 			for _, f := range fields {
-				names = append(names, f.Name)
+				names = append(names, nameOf(f))
 			}
 			return nil, fmt.Errorf("there is no field %.40q; choose from %s", path[0], strings.Join(names, ", "))
 		}
@@ -94,6 +95,8 @@ func anyItem(next step) step {
 		return false
 	}
 }
+
+func nameOf(f reflect.StructField) string { return cmp.Or(f.Tag.Get("bexpr"), f.Name) }
 
 func selectable(t reflect.Type) []reflect.StructField {
 	return slices.DeleteFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool {

@@ -86,7 +86,7 @@ func Dispatch(ctx context.Context, env *Env, commands []Command, args []string) 
 
 // absentCommands are Consul's verbs that Muster lacks. Suggesting the nearest verb for one would mislead.
 func absentCommands() []string {
-	return []string{"config", "connect", "exec", "intention", "login", "logout", "peering", "resource", "troubleshoot"}
+	return []string{"config", "connect", "exec", "intention", "peering", "resource", "troubleshoot"}
 }
 
 // IsHelp reports whether arg asks for the usage.
