@@ -45,6 +45,9 @@ func (s *System) bootstrap(ctx context.Context, c *dispatch.Context, q calls.ACL
 		q.Relayed = true
 		return forward(ctx, s, c, calls.ACLBootstrap, q, tokenVersion)
 	}
+	if s.opts.Derived != nil {
+		return nil, rpc.Errorf(rpc.Denied, "Permission denied: ACL bootstrap no longer allowed: the cluster has a secret, and 'agent secret token' prints its management token")
+	}
 	if q.BootstrapSecret != "" {
 		if err := checkID("BootstrapSecret", q.BootstrapSecret); err != nil {
 			return nil, err

@@ -38,7 +38,7 @@ func (s *System) login(ctx context.Context, c *dispatch.Context, q calls.ACLLogi
 		meta, _ := json.Marshal(q.Meta) // it holds only strings
 		description += ": " + string(meta)
 	}
-	m := state.ACLAuthMethod(c.View, q.AuthMethod)
+	m := s.Method(c.View, q.AuthMethod)
 	switch {
 	case len(description) > maxDescription:
 		return nil, invalid("the Meta is too long: it goes into a description of at most %d bytes", maxDescription)

@@ -42,6 +42,10 @@ type Options struct {
 	PrimaryDatacenter string
 	// InitialManagement is a secret that each new leader of the primary datacenter makes a management token.
 	InitialManagement string
+	// Derived finds the tokens that follow from a cluster secret, which are stored nowhere. It is nil without one.
+	Derived func(secretID string) *model.ACLToken
+	// Methods are the auth methods in this server's config.
+	Methods []model.ACLMethodDefinition
 	// ReplicationToken returns the token that a secondary datacenter reads the primary with,
 	// and TokenChanged a channel that is closed when it may have changed.
 	ReplicationToken func() string
@@ -124,6 +128,15 @@ func (s *System) token(v *db.View, secret string) (*model.ACLToken, error) {
 		return t, nil
 	case secret == model.ACLAnonymousSecret:
 		return new(anonymousToken()), nil
+	}
+	if s.opts.Derived != nil {
+		if t := s.opts.Derived(secret); t != nil && (len(t.Policies) == 0 || state.ACLPolicy(v, t.Policies[0]) != nil) {
+			return t, nil
+		} else if t != nil && s.primary() {
+			return nil, rpc.Errorf(rpc.NoLeader, "No cluster leader has installed the built-in policies yet")
+		}
+	}
+	switch {
 	case !s.primary() && state.ACLToken(v, model.ACLAnonymousID) == nil:
 		return nil, rpc.Errorf(rpc.Denied, "ACL not found: %s has not yet replicated the ACLs of %s; see /v1/acl/replication",
 			s.opts.Datacenter, s.opts.PrimaryDatacenter)
