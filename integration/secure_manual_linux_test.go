@@ -187,16 +187,9 @@ func secureLoad(t *testing.T, client *harness.Node) (stop func()) {
 	return stop
 }
 
-func TestTheSecurityManualWorksAsTyped(t *testing.T) {
+func TestTheOwnCAManualWorksAsTyped(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "security.md"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	var steps []string
-	for _, m := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
-		steps = append(steps, m[1])
-	}
+	steps := commandsOf(t, "own-ca.md")
 	if len(steps) != 6 {
 		t.Fatalf("the page has %d blocks of commands, and this test knows what 6 are for", len(steps))
 	}
@@ -344,4 +337,24 @@ func TestDataFilesArePrivateWhateverTheUmask(t *testing.T) {
 		t.Fatal(err)
 	}
 	harness.Contains(t, strings.Join(seen, "\n"), "local.keyring", "state.bin", "tokens")
+}
+
+func TestTheClosedClusterRecipeWorksAsTyped(t *testing.T) {
+	t.Parallel()
+	sh := startSecureShell(t)
+	harness.Contains(t, sh.run(commandsOf(t, "security.md")[0]), "server", "client", "alive")
+	if out := sh.run("CONSUL_HTTP_TOKEN= agent kv put a b || true"); !strings.Contains(out, "Permission denied") {
+		t.Errorf("a write with no token gives %s", out)
+	}
+}
+
+func commandsOf(t *testing.T, name string) (blocks []string) {
+	page, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, m := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
+		blocks = append(blocks, m[1])
+	}
+	return blocks
 }

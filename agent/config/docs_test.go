@@ -35,7 +35,7 @@ func TestManualNamesEveryKeyAndFlag(t *testing.T) {
 		if _, ignored := l.schema.absent[name]; ignored && strings.HasPrefix(name, "telemetry.") {
 			continue
 		}
-		name = strings.NewReplacer("tls.https.", "tls.defaults.", "tls.internal_rpc.", "tls.defaults.").Replace(name)
+		name = strings.NewReplacer("tls.https.", "tls.defaults.", "tls.internal_rpc.", "tls.defaults.", "auto_config.authorization.static.", "").Replace(name)
 		if !strings.Contains(manual, "`"+name+"`") {
 			t.Errorf("the manual does not mention %s", name)
 		}

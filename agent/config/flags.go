@@ -110,6 +110,9 @@ func flagSpecs() []flagSpec {
 
 		{"encrypt", "encrypt", flagValue, "The gossip `key`. Others can see a command line: prefer -encrypt-file or MUSTER_ENCRYPT."},
 		{"encrypt-file", "encrypt_file", flagPath, "Read the gossip key from this `file`."},
+		{"cluster-secret-file", "cluster_secret_file", flagValue, "`file` that holds the secret of a closed cluster; for servers"},
+		{"serf-lan-allowed-cidrs", "serf_lan_allowed_cidrs", flagValue, "the `networks` that may gossip, parted by commas"},
+		{"serf-wan-allowed-cidrs", "serf_wan_allowed_cidrs", flagValue, "the `networks` that may gossip in the WAN pool"},
 		{"disable-keyring-file", "disable_keyring_file", flagSwitch, "Do not save the gossip keyring to disk."},
 		{"enable-script-checks", "enable_script_checks", flagSwitch, "Allow script checks from config files and from the API."},
 		{"enable-local-script-checks", "enable_local_script_checks", flagSwitch, "Allow script checks from config files."},
@@ -143,8 +146,6 @@ func flagSpecs() []flagSpec {
 		{"ui-content-path", "ui_content_path", flagValue, ignored},
 		{"ui-dir", "ui_dir", flagValue, ignored},
 		{"segment", "segment", flagValue, refused},
-		{"serf-lan-allowed-cidrs", "serf_lan_allowed_cidrs", flagValue, refused},
-		{"serf-wan-allowed-cidrs", "serf_wan_allowed_cidrs", flagValue, refused},
 	}
 }
 

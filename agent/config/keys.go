@@ -263,8 +263,8 @@ func (l *loader) securityKeys() map[string]reader {
 		"disable_keyring_file":    boolean(&c.Gossip.DisableKeyringFile),
 
 		"cluster_secret_file":    path(&l.secretFile),
-		"serf_lan_allowed_cidrs": list(&c.Gossip.AllowedLAN, parsed(`a network such as "10.0.0.0/8"`, parseNetwork)),
-		"serf_wan_allowed_cidrs": list(&c.Gossip.AllowedWAN, parsed(`a network such as "10.0.0.0/8"`, parseNetwork)),
+		"serf_lan_allowed_cidrs": networks(&c.Gossip.AllowedLAN),
+		"serf_wan_allowed_cidrs": networks(&c.Gossip.AllowedWAN),
 		"acl.auth_method":        list(&c.AuthMethods, l.asAuthMethod),
 
 		"server_name":            text(&c.TLS.ServerName),

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -42,6 +43,32 @@ func (l *loader) sources(to *[]*retryjoin.Source) reader {
 		}
 		return nil
 	})
+}
+
+// networks reads a list of them. An item may hold several, parted by commas, as Consul's flags do.
+func networks(to *[]netip.Prefix) reader {
+	return each(func(v value) error {
+		text, err := asText(v)
+		for word := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
+			network, ok := parseNetwork(word)
+			if !ok {
+				return errors.New(`must be a network such as "10.0.0.0/8"`)
+			}
+			*to = append(*to, network)
+		}
+		return err
+	})
+}
+
+func (l *loader) resolveAllowedNetworks() {
+	c := l.config
+	check := func(key string, allowed []netip.Prefix, own netip.Addr) {
+		if len(allowed) > 0 && own.IsValid() && !slices.ContainsFunc(allowed, func(p netip.Prefix) bool { return p.Contains(own.WithZone("")) }) {
+			l.caution(key, "leaves out this agent's own address, %s, so agents with the same list will refuse it", own)
+		}
+	}
+	check("serf_lan_allowed_cidrs", c.Gossip.AllowedLAN, c.Network.SerfLAN.Advertise.Addr())
+	check("serf_wan_allowed_cidrs", c.Gossip.AllowedWAN, c.Network.SerfWAN.Advertise.Addr())
 }
 
 // recursors reads a list of DNS servers, as host:port.

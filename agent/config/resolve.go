@@ -29,6 +29,7 @@ func (l *loader) resolve() error {
 	l.resolveDatacenters()
 	l.resolveDataDir()
 	l.resolveNetwork()
+	l.resolveAllowedNetworks()
 	l.resolveDomains()
 	l.resolveLimits()
 	l.resolveDefinitions()

@@ -236,7 +236,7 @@ func (c *Client) refresh(ctx context.Context, via rpc.Caller) *fault.Fault {
 		c.pause = min(max(2*c.pause, firstPause), c.opts.MaxPause)
 		c.notBefore, c.failure = time.Now().Add(c.pause-rand.N(c.pause/5+1)), f
 	} else if f == nil {
-		c.pause, c.failure, c.met = 0, nil, time.Time{}
+		c.pause, c.failure = 0, nil
 	}
 	c.mu.Unlock()
 	return f

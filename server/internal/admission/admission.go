@@ -49,6 +49,7 @@ type Options struct {
 	// Members lists the servers, and the member with a name in any letter case.
 	Members    func(node string) []gossip.Member
 	GossipKeys func() [][]byte
+	Allowed    gossip.Networks
 	Logger     hclog.Logger
 }
 
@@ -144,6 +145,9 @@ func (d *Desk) admit(ctx context.Context, c *dispatch.Context, q calls.AttestReq
 func (d *Desk) judge(ctx context.Context, v *db.View, q calls.AttestRequest, s calls.AttestStatement, from netip.Addr) (args state.AdmitArgs, err error) {
 	if err := d.check(s.Node); err != nil {
 		return args, err
+	}
+	if f := d.opts.Allowed.Check(from, false); f != nil {
+		return args, denied("%v", f)
 	}
 	held := state.AdmissionOf(v, s.Node)
 	if !d.nonces.good(s.Nonce, s.Node, held.Index(), time.Now()) {
