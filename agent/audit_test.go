@@ -44,6 +44,10 @@ var auditOpen = map[string]string{
 	"PUT /v1/acl/bootstrap":       "it makes the first token, and is refused afterwards",
 	"POST /v1/acl/login":          "the proof in the body stands in for a token",
 	"ACL.Login":                   "as its route",
+	"GET /v1/agent/why":           "an agent that cannot join cannot check a token; it gives the join status to its own machine",
+	"Attest.Hello":                "a new client has nothing; it gives a port and the cluster's ID",
+	"Attest.Begin":                "it gives a nonce",
+	"Attest.Admit":                "it takes a proof in place of a token",
 	"Status.Ping":                 "agents ask it before they have a token or a certificate",
 	"Status.Leader":               "as its route",
 	"Status.Peers":                "as its route",
@@ -139,6 +143,8 @@ func (a *audit) http(method, path, body, token string) (int, string) {
 		a.Fatal(err)
 	}
 	req.Header.Set("X-Consul-Token", token)
+	// As from another machine: its own may also have the join status.
+	req.Header.Set("X-Forwarded-For", "192.0.2.9")
 	req.Close = true
 	resp, err := http.DefaultClient.Do(req)
 	if err != nil {
@@ -215,6 +221,8 @@ func (a *audit) routeSamples() map[string]routeSample {
 		"GET /v1/operator/autopilot/configuration": {}, "PUT /v1/operator/autopilot/configuration": {body: `{"MinQuorum":7}`},
 		"GET /v1/operator/autopilot/health": {}, "GET /v1/operator/top": {},
 		"GET /v1/operator/keyring": {}, "POST /v1/operator/keyring": key, "PUT /v1/operator/keyring": key, "DELETE /v1/operator/keyring": key,
+		"PUT /v1/operator/join-token": {}, "GET /v1/operator/join-tokens": {}, "DELETE /v1/operator/join-token/*": bird,
+		"GET /v1/operator/admissions": {}, "DELETE /v1/operator/admission/*": bird,
 		"GET /v1/snapshot": {}, "PUT /v1/snapshot": {},
 
 		"PUT /v1/catalog/register": {body: `{"Node":"new","Address":"192.0.2.2"}`}, "PUT /v1/catalog/deregister": {body: `{"Node":"bird"}`},
@@ -391,6 +399,8 @@ func (a *audit) callSamples() []callSample {
 		writeSample(calls.ACLLogout, calls.ACLLogoutRequest{}),
 		readSample(calls.ACLVersions, none, refused), readSample(calls.ACLFetch, []model.ACLRef{{Kind: model.ACLKindToken, ID: a.token}}, refused),
 		writeSample(calls.AutoEncryptSign, calls.AutoEncryptRequest{Node: "bird", PublicKey: public}),
+		writeSample(calls.JoinTokenCreate, calls.JoinTokenRequest{}), writeSample(calls.JoinTokenDelete, "bird"), readSample(calls.JoinTokenList, none, refused),
+		writeSample(calls.AdmissionRevoke, "bird"), readSample(calls.AdmissionList, none, refused),
 
 		writeSample(calls.CatalogRegister, model.RegisterRequest{Node: "new", Address: "192.0.2.2"}), writeSample(calls.CatalogDeregister, model.DeregisterRequest{Node: "bird"}),
 		readSample(calls.CatalogNodes, calls.Selection{}, hidden), readSample(calls.CatalogNode, node, hidden), readSample(calls.CatalogNodeServices, node, hidden),
@@ -445,7 +455,7 @@ func (a *audit) walkCalls() {
 		if open != (m.Open != "") || open == (len(samples[m.Name]) > 0) {
 			a.Errorf("%s needs either a sample in callSamples or, if it is declared open, a reason in auditOpen", m.Name)
 		}
-		if m.Unverified && m.Name != calls.Ping.Name() && m.Name != calls.AutoEncryptSign.Name() {
+		if m.Unverified && m.Name != calls.Ping.Name() && m.Name != calls.AutoEncryptSign.Name() && !strings.HasPrefix(m.Name, "Attest.") {
 			a.Errorf("%s takes callers that have no certificate", m.Name)
 		}
 		if open {
@@ -462,7 +472,7 @@ func (a *audit) walkCalls() {
 				if bytes.Contains(s.body, []byte("canary")) && err != nil {
 					reply = ""
 				}
-				if leaks(reply) || rpc.Is(err, rpc.Invalid) || (s.want == refused && !rpc.Is(err, rpc.Denied)) {
+				if leaks(reply) || (rpc.Is(err, rpc.Invalid) && !open) || (s.want == refused && !rpc.Is(err, rpc.Denied)) {
 					a.Errorf("%s gives an anonymous caller %q", m.Name, reply)
 				}
 			}

@@ -110,9 +110,9 @@ func flagSpecs() []flagSpec {
 
 		{"encrypt", "encrypt", flagValue, "The gossip `key`. Others can see a command line: prefer -encrypt-file or MUSTER_ENCRYPT."},
 		{"encrypt-file", "encrypt_file", flagPath, "Read the gossip key from this `file`."},
-		{"cluster-secret-file", "cluster_secret_file", flagValue, "`file` that holds the secret of a closed cluster; for servers"},
-		{"serf-lan-allowed-cidrs", "serf_lan_allowed_cidrs", flagValue, "the `networks` that may gossip, parted by commas"},
-		{"serf-wan-allowed-cidrs", "serf_wan_allowed_cidrs", flagValue, "the `networks` that may gossip in the WAN pool"},
+		{"cluster-secret-file", "cluster_secret_file", flagPath, "On a server: close the cluster with the secret in this `file`."},
+		{"serf-lan-allowed-cidrs", "serf_lan_allowed_cidrs", flagValue, "The `networks` that may gossip, separated by commas (default: all)."},
+		{"serf-wan-allowed-cidrs", "serf_wan_allowed_cidrs", flagValue, "The `networks` that may gossip in the WAN pool (default: all)."},
 		{"disable-keyring-file", "disable_keyring_file", flagSwitch, "Do not save the gossip keyring to disk."},
 		{"enable-script-checks", "enable_script_checks", flagSwitch, "Allow script checks from config files and from the API."},
 		{"enable-local-script-checks", "enable_local_script_checks", flagSwitch, "Allow script checks from config files."},

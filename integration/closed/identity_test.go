@@ -103,8 +103,9 @@ func TestAnAWSRoleIsAllThatAClientNeeds(t *testing.T) {
 	harness.Eventually(t, "the token to go with the node", func() error { return harness.Expect(len(c.nodeTokens("i-1")) == 0, "it is there") })
 	c.admitted(client.Start())
 
+	own.Token = c.nodeTokens("i-1")[0]
 	server.CLI("admission", "revoke", "i-1")
-	client.HTTP("PUT", "/v1/agent/maintenance?enable=true", "")
+	own.HTTP("GET", "/v1/catalog/nodes", "")
 	refused(client, "proof_unavailable")
 	if got := c.nodeTokens("i-1"); len(got) != 0 {
 		t.Error("a revoked key got a token")
@@ -140,7 +141,7 @@ func TestAJWTAdmitsOneMachineUnderItsOwnName(t *testing.T) {
 	unsigned := base64.RawURLEncoding.EncodeToString([]byte(`{"alg":"none"}`)) + "." + strings.Split(token("b", "web", "muster"), ".")[1] + "."
 	second := c.bearer("web-2", good, `auth_method = "vms"`).Start()
 	refused(second, "attest_refused", `already admitted node "web-1"`)
-	for _, bad := range [][2]string{{token("b", "web", "vault"), "audience"}, {unsigned, "sign"}, {token("b", "ops", "muster"), "value.team == web"}, {"", "0 words"}} {
+	for _, bad := range [][2]string{{token("b", "web", "vault"), "audience"}, {unsigned, `"none"`}, {token("b", "ops", "muster"), "value.team == web"}, {"", "0 words"}} {
 		give(second, bad[0])
 		refused(second, map[bool]string{true: "proof_unavailable", false: "attest_refused"}[bad[0] == ""], bad[1])
 	}

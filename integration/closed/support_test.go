@@ -31,7 +31,8 @@ func cli(t *testing.T, args ...string) string {
 // brisk shortens the pauses after a refusal, and the time in which a dead member is noticed.
 const brisk = `retry_interval = "500ms"
 	log_level = "trace"
-	gossip_lan { probe_interval = "500ms", suspicion_mult = 3 }`
+	gossip_lan { probe_interval = "500ms", suspicion_mult = 3 }
+	gossip_wan { probe_interval = "500ms", probe_timeout = "400ms", gossip_interval = "100ms", suspicion_mult = 3 }`
 
 // cluster is a closed one.
 type cluster struct {
