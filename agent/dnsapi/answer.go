@@ -29,10 +29,12 @@ type question struct {
 	qtype uint16
 	// depth counts the CNAME records that led here.
 	depth int
+	// ttl is set once the name has been looked up.
+	ttl uint32
 }
 
 // ours parses a name if it is inside a zone. Where one zone holds the other, the inner one wins.
-func (s *Server) ours(name string, qtype uint16) (question, bool) {
+func (s *responder) ours(name string, qtype uint16) (question, bool) {
 	lower := strings.ToLower(name)
 	for _, zone := range s.zones {
 		if relative, ok := within(lower, zone); ok {
@@ -43,7 +45,7 @@ func (s *Server) ours(name string, qtype uint16) (question, bool) {
 }
 
 // answer fills in the whole reply to a question of ours.
-func (s *Server) answer(ctx context.Context, x *exchange, q question) {
+func (s *responder) answer(ctx context.Context, x *exchange, q question) {
 	x.reply.Authoritative = true
 	if limit := s.opts.UDPAnswerLimit; limit > 0 && x.size == dns.MinMsgSize && (q.form == formService || q.form == formQuery) {
 		x.most = min(x.most, limit)
@@ -62,7 +64,7 @@ func (s *Server) answer(ctx context.Context, x *exchange, q question) {
 }
 
 // resolve adds the records of q to the reply.
-func (s *Server) resolve(ctx context.Context, x *exchange, q question) (exists bool, err error) {
+func (s *responder) resolve(ctx context.Context, x *exchange, q question) (exists bool, err error) {
 	var r *records
 	switch q.form {
 	case formUnknown:
@@ -76,20 +78,21 @@ func (s *Server) resolve(ctx context.Context, x *exchange, q question) (exists b
 		if !ok {
 			return false, nil
 		}
-		b := newBuilder(&s.opts, "")
+		b := newBuilder(s.opts.shape(), s.opts.Datacenter, "")
 		r = b.node(&model.Node{Address: ip.String()})
 	default:
-		if r, err = s.catalog.lookUp(ctx, q.subject, x); err != nil || !r.exists {
+		if r, err = s.catalog.lookUp(ctx, &s.opts, q.subject, x); err != nil || !r.exists {
 			return false, err
 		}
 	}
+	q.ttl = s.ttl(q.subject, r)
 	switch {
 	case q.qtype == dns.TypeSRV && len(r.instances) > 0:
 		s.addSRV(ctx, x, q, r)
 	case len(r.hosts) > 0 && len(r.v4)+len(r.v6) == 0 && (q.qtype != dns.TypeTXT || len(r.txt) == 0):
 		// A name has one CNAME or other records, so host names count only where there is no IP address.
 		host := r.hosts[r.pick(len(r.hosts), 1, nil)[0]]
-		x.reply.Answer = append(x.reply.Answer, &dns.CNAME{Hdr: header(q.owner, dns.TypeCNAME, r.ttl), Target: host})
+		x.reply.Answer = append(x.reply.Answer, &dns.CNAME{Hdr: header(q.owner, dns.TypeCNAME, q.ttl), Target: host})
 		if q.qtype == dns.TypeA || q.qtype == dns.TypeAAAA {
 			found := s.chase(ctx, x, host, q.qtype, q.depth)
 			x.reply.Answer = append(x.reply.Answer, found[:x.room(len(found))]...)
@@ -98,6 +101,17 @@ func (s *Server) resolve(ctx context.Context, x *exchange, q question) (exists b
 		s.addAddresses(x, q, r)
 	}
 	return true, nil
+}
+
+// ttl is not kept with the records, so that they outlast a reload that changes it.
+func (s *responder) ttl(of subject, r *records) uint32 {
+	switch of.form {
+	case formService:
+		return seconds(s.opts.serviceTTL(of.name))
+	case formQuery:
+		return r.ttl
+	}
+	return seconds(s.opts.NodeTTL)
 }
 
 func header(owner string, rrtype uint16, ttl uint32) dns.RR_Header {
@@ -126,7 +140,7 @@ func (r *records) pick(n, k int, buf []int) []int {
 	return out[:k]
 }
 
-func (s *Server) addAddresses(x *exchange, q question, r *records) {
+func (s *responder) addAddresses(x *exchange, q question, r *records) {
 	var v4, v6 []net.IP
 	if q.qtype == dns.TypeA || q.qtype == dns.TypeANY {
 		v4 = r.v4
@@ -146,16 +160,16 @@ func (s *Server) addAddresses(x *exchange, q question, r *records) {
 	block := make([]dns.A, 0, min(len(picked), len(v4)))
 	for _, i := range picked {
 		if i < len(v4) {
-			block = append(block, dns.A{Hdr: header(q.owner, dns.TypeA, r.ttl), A: v4[i]})
+			block = append(block, dns.A{Hdr: header(q.owner, dns.TypeA, q.ttl), A: v4[i]})
 			x.reply.Answer = append(x.reply.Answer, &block[len(block)-1])
 		} else {
-			x.reply.Answer = append(x.reply.Answer, &dns.AAAA{Hdr: header(q.owner, dns.TypeAAAA, r.ttl), AAAA: v6[i-len(v4)]})
+			x.reply.Answer = append(x.reply.Answer, &dns.AAAA{Hdr: header(q.owner, dns.TypeAAAA, q.ttl), AAAA: v6[i-len(v4)]})
 		}
 	}
 	if q.qtype == dns.TypeTXT || q.qtype == dns.TypeANY {
-		x.reply.Answer = appendTXT(x.reply.Answer, q.owner, r.ttl, r.txt[:x.room(len(r.txt))])
+		x.reply.Answer = appendTXT(x.reply.Answer, q.owner, q.ttl, r.txt[:x.room(len(r.txt))])
 	} else if s.opts.NodeMetaTXT && len(picked) > 0 {
-		x.reply.Extra = appendTXT(x.reply.Extra, q.owner, r.ttl, r.txt)
+		x.reply.Extra = appendTXT(x.reply.Extra, q.owner, q.ttl, r.txt)
 	}
 }
 
@@ -176,7 +190,7 @@ func (a address) appendTo(to []dns.RR, owner string, ttl uint32) []dns.RR {
 	return to
 }
 
-func (s *Server) addSRV(ctx context.Context, x *exchange, q question, r *records) {
+func (s *responder) addSRV(ctx context.Context, x *exchange, q question, r *records) {
 	var optional []dns.RR
 	glued, described, chased := map[string]bool{}, map[string]bool{}, 0
 	for _, i := range r.pick(len(r.instances), x.room(len(r.instances)), nil) {
@@ -186,11 +200,11 @@ func (s *Server) addSRV(ctx context.Context, x *exchange, q question, r *records
 			target = under(in.target, q.zone)
 		}
 		x.reply.Answer = append(x.reply.Answer, &dns.SRV{
-			Hdr: header(q.owner, dns.TypeSRV, r.ttl), Priority: 1, Weight: in.weight, Port: in.port, Target: target,
+			Hdr: header(q.owner, dns.TypeSRV, q.ttl), Priority: 1, Weight: in.weight, Port: in.port, Target: target,
 		})
 		if !glued[target] {
 			glued[target] = true
-			x.reply.Extra = in.appendTo(x.reply.Extra, target, r.ttl)
+			x.reply.Extra = in.appendTo(x.reply.Extra, target, q.ttl)
 			if in.host != "" && chased < maxAliases {
 				found := s.chase(ctx, x, in.host, dns.TypeA, q.depth)
 				// A recursor that gives nothing may be timing out, and the asker is waiting.
@@ -202,7 +216,7 @@ func (s *Server) addSRV(ctx context.Context, x *exchange, q question, r *records
 		x.glueEnds = append(x.glueEnds, len(x.reply.Extra))
 		if len(in.txt) > 0 && !described[in.node] {
 			described[in.node] = true
-			optional = appendTXT(optional, under(in.node, q.zone), r.ttl, in.txt)
+			optional = appendTXT(optional, under(in.node, q.zone), q.ttl, in.txt)
 		}
 	}
 	x.reply.Extra = append(x.reply.Extra, optional...)
@@ -212,7 +226,7 @@ func (s *Server) addSRV(ctx context.Context, x *exchange, q question, r *records
 func under(relative, zone string) string { return relative + strings.TrimPrefix(zone, ".") }
 
 // chase resolves the target of a CNAME or SRV record as far as it can. What it cannot is left to the asker.
-func (s *Server) chase(ctx context.Context, x *exchange, host string, qtype uint16, depth int) []dns.RR {
+func (s *responder) chase(ctx context.Context, x *exchange, host string, qtype uint16, depth int) []dns.RR {
 	q, ok := s.ours(host, qtype)
 	if !ok {
 		return s.recursors.resolve(ctx, host, qtype)
@@ -225,7 +239,7 @@ func (s *Server) chase(ctx context.Context, x *exchange, host string, qtype uint
 	return inner.reply.Answer
 }
 
-func (s *Server) soa(owner, zone string) dns.RR {
+func (s *responder) soa(owner, zone string) dns.RR {
 	timers := s.opts.SOA
 	return &dns.SOA{
 		Hdr: header(owner, dns.TypeSOA, timers.MinTTL), Ns: under("ns.", zone), Mbox: under("hostmaster.", zone),
@@ -234,7 +248,7 @@ func (s *Server) soa(owner, zone string) dns.RR {
 }
 
 // apex answers for the zone itself. Its name servers are some of the healthy servers.
-func (s *Server) apex(ctx context.Context, x *exchange, q question) error {
+func (s *responder) apex(ctx context.Context, x *exchange, q question) error {
 	section := &x.reply.Answer
 	switch q.qtype {
 	case dns.TypeSOA, dns.TypeANY:
@@ -243,7 +257,7 @@ func (s *Server) apex(ctx context.Context, x *exchange, q question) error {
 	default:
 		return nil
 	}
-	r, err := s.catalog.lookUp(ctx, subject{form: formService, name: model.ConsulServiceName}, x)
+	r, err := s.catalog.lookUp(ctx, &s.opts, subject{form: formService, name: model.ConsulServiceName}, x)
 	if err != nil {
 		if q.qtype != dns.TypeNS {
 			return nil

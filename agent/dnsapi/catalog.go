@@ -3,12 +3,12 @@ package dnsapi
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
 	"example.com/muster/agent/internal/readcache"
 	"example.com/muster/internal/calls"
-	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
 )
 
@@ -42,12 +42,12 @@ func (s slots) release() { <-s }
 
 type viewKey struct {
 	subject
+	shape shape
 	token string
 }
 
-// catalog finds the records of a name.
+// catalog finds the records of a name. It is told the settings with each question.
 type catalog struct {
-	opts *Options
 	// views serves allow_stale, and cache serves its absence.
 	views           *readcache.Views[viewKey, *records]
 	cache           *readcache.Cache[*records]
@@ -73,7 +73,6 @@ func newCatalog(o *Options) *catalog {
 	limits := readcache.Limits{Entries: maxViews, Bytes: maxBytes}
 	store := readcache.NewStore[*records](o.RPC, limits)
 	return &catalog{
-		opts: o,
 		views: readcache.NewViews[viewKey](store, readcache.ViewOptions[*records]{
 			Limits: limits, Idle: viewIdle, Heartbeat: heartbeat, Missing: func(r *records) bool { return !r.exists },
 		}),
@@ -85,19 +84,19 @@ func newCatalog(o *Options) *catalog {
 }
 
 // lookUp serves every form that the catalog knows. Only a prepared query looks at the asker.
-func (c *catalog) lookUp(ctx context.Context, s subject, from *exchange) (*records, error) {
-	key := viewKey{s, c.opts.Token()}
-	if c.opts.AllowStale && s.form != formQuery {
-		if snap := c.views.Get(key); snap != nil && (c.opts.MaxStale == 0 || snap.Staleness() <= c.opts.MaxStale) {
+func (c *catalog) lookUp(ctx context.Context, o *Options, s subject, from *exchange) (*records, error) {
+	key := viewKey{s, o.shape(), o.Token()}
+	if o.AllowStale && s.form != formQuery {
+		if snap := c.views.Get(key); snap != nil && (o.MaxStale == 0 || snap.Staleness() <= o.MaxStale) {
 			return snap.Value, nil
 		}
-		return c.askOnce(ctx, key)
+		return c.askOnce(ctx, o, key)
 	}
-	return c.ask(ctx, key, from)
+	return c.ask(ctx, o, key, from)
 }
 
 // askOnce lets questions that may be answered stale share a fetch that has already begun.
-func (c *catalog) askOnce(ctx context.Context, key viewKey) (*records, error) {
+func (c *catalog) askOnce(ctx context.Context, o *Options, key viewKey) (*records, error) {
 	c.mu.Lock()
 	q, begun := c.asking[key]
 	if !begun {
@@ -119,11 +118,11 @@ func (c *catalog) askOnce(ctx context.Context, key viewKey) (*records, error) {
 		delete(c.asking, key)
 		close(q.done)
 	}()
-	q.answer, q.err = c.ask(ctx, key, nil)
+	q.answer, q.err = c.ask(ctx, o, key, nil)
 	return q.answer, q.err
 }
 
-func (c *catalog) ask(ctx context.Context, key viewKey, from *exchange) (*records, error) {
+func (c *catalog) ask(ctx context.Context, o *Options, key viewKey, from *exchange) (*records, error) {
 	if !c.pending.take() {
 		return nil, errBusy
 	}
@@ -131,26 +130,26 @@ func (c *catalog) ask(ctx context.Context, key viewKey, from *exchange) (*record
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
 	if key.form == formQuery {
-		return c.execute(ctx, key, from)
+		return c.execute(ctx, o, key, from)
 	}
-	return c.fetch(ctx, key)
+	return c.fetch(ctx, o, key)
 }
 
-func (c *catalog) options(key viewKey) rpc.Options {
-	o := rpc.Options{Datacenter: key.datacenter, Token: key.token}
-	if c.opts.AllowStale {
-		o.Consistency, o.MaxStale = rpc.Stale, c.opts.MaxStale
+func (key viewKey) options(o *Options) rpc.Options {
+	call := rpc.Options{Datacenter: key.datacenter, Token: key.token}
+	if o.AllowStale {
+		call.Consistency, call.MaxStale = rpc.Stale, o.MaxStale
 	}
-	return o
+	return call
 }
 
-func (c *catalog) fetch(ctx context.Context, key viewKey) (*records, error) {
-	src, err := c.source(key)
+func (c *catalog) fetch(ctx context.Context, o *Options, key viewKey) (*records, error) {
+	src, err := key.source(o)
 	if err != nil {
 		return nil, err
 	}
-	if !c.opts.AllowStale {
-		r, _, err := c.cache.Read(ctx, readcache.KeyOf(src.Request, ""), src.Request, src.Format)
+	if !o.AllowStale {
+		r, _, err := c.cache.Read(ctx, readcache.KeyOf(src.Request, src.Shape), src.Request, src.Format)
 		if err != nil {
 			return nil, err
 		}
@@ -163,42 +162,42 @@ func (c *catalog) fetch(ctx context.Context, key viewKey) (*records, error) {
 	return snap.Value, nil
 }
 
-func (c *catalog) source(key viewKey) (readcache.Source[*records], error) {
+func (key viewKey) source(o *Options) (readcache.Source[*records], error) {
 	switch key.form {
 	case formNode:
-		return sourceOf(c, key, calls.CatalogNode, calls.NodeRequest{Node: key.name}, (*builder).node)
+		return sourceOf(o, key, calls.CatalogNode, calls.NodeRequest{Node: key.name}, (*builder).node)
 	case formReverse:
-		return sourceOf(c, key, calls.CatalogAddress, key.name, (*builder).owners)
+		return sourceOf(o, key, calls.CatalogAddress, key.name, (*builder).owners)
 	}
 	q := calls.ServiceRequest{Service: key.name, Health: calls.NotCritical}
-	if c.opts.OnlyPassing {
+	if o.OnlyPassing {
 		q.Health = calls.OnlyPassing
 	}
 	if key.tag != "" {
 		q.Tags = []string{key.tag}
 	}
-	return sourceOf(c, key, calls.HealthService, q, func(b *builder, list []model.CheckServiceNode) *records {
-		return b.service(list, seconds(c.opts.serviceTTL(key.name)))
-	})
+	return sourceOf(o, key, calls.HealthService, q, (*builder).service)
 }
 
-func sourceOf[Q, R any](c *catalog, key viewKey, m rpc.Read[Q, R], q Q, build func(*builder, R) *records) (readcache.Source[*records], error) {
-	req, err := m.Request(c.options(key), q)
+func sourceOf[Q, R any](o *Options, key viewKey, m rpc.Read[Q, R], q Q, build func(*builder, R) *records) (readcache.Source[*records], error) {
+	req, err := m.Request(key.options(o), q)
 	render := func(body []byte) (*records, int, error) {
 		result, err := m.Decode(body)
 		if err != nil {
 			return nil, 0, err
 		}
-		r := build(newBuilder(c.opts, key.datacenter), result)
+		r := build(newBuilder(key.shape, o.Datacenter, key.datacenter), result)
 		return r, r.size(), nil
 	}
-	return readcache.Source[*records]{Request: req, KeySize: maxName + len(key.token), Format: readcache.Format[*records]{Whole: render}}, err
+	return readcache.Source[*records]{
+		Request: req, Shape: fmt.Sprint(key.shape), KeySize: maxName + len(key.token), Format: readcache.Format[*records]{Whole: render},
+	}, err
 }
 
 // execute runs a prepared query. Its result depends on who asks and on other datacenters, so it is never kept.
-func (c *catalog) execute(ctx context.Context, key viewKey, from *exchange) (*records, error) {
-	result, _, err := calls.QueryExecute.Call(ctx, c.opts.RPC, c.options(key), calls.ExecuteRequest{
-		Query: key.name, AgentNode: c.opts.Node, AgentDatacenter: c.opts.Datacenter, SourceIP: from.sourceIP(),
+func (c *catalog) execute(ctx context.Context, o *Options, key viewKey, from *exchange) (*records, error) {
+	result, _, err := calls.QueryExecute.Call(ctx, o.RPC, key.options(o), calls.ExecuteRequest{
+		Query: key.name, AgentNode: o.Node, AgentDatacenter: o.Datacenter, SourceIP: from.sourceIP(),
 	})
 	if rpc.Is(err, rpc.NotFound) {
 		return &records{}, nil
@@ -207,9 +206,9 @@ func (c *catalog) execute(ctx context.Context, key viewKey, from *exchange) (*re
 	}
 	ttl, err := time.ParseDuration(result.DNS.TTL)
 	if err != nil {
-		ttl = c.opts.serviceTTL(result.Service)
+		ttl = o.serviceTTL(result.Service)
 	}
-	r := newBuilder(c.opts, result.Datacenter).service(result.Nodes, seconds(ttl))
-	r.ordered = true
+	r := newBuilder(key.shape, o.Datacenter, result.Datacenter).service(result.Nodes)
+	r.ordered, r.ttl = true, seconds(ttl)
 	return r, nil
 }

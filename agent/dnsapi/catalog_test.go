@@ -14,16 +14,17 @@ import (
 func TestColdQuestionsForOneNameShareOneCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var calls, answered atomic.Int64
-		c := newCatalog(&Options{AllowStale: true, Token: func() string { return "" }, RPC: rpc.CallerFunc(func(context.Context, *rpc.Request) (*rpc.Response, error) {
+		o := &Options{AllowStale: true, Token: func() string { return "" }, RPC: rpc.CallerFunc(func(context.Context, *rpc.Request) (*rpc.Response, error) {
 			calls.Add(1)
 			time.Sleep(time.Second)
 			return &rpc.Response{Body: []byte("\xc0")}, nil
-		})})
+		})}
+		c := newCatalog(o)
 		defer c.views.Close()
 		var wg sync.WaitGroup
 		for range 2 * maxPending {
 			wg.Go(func() {
-				if r, err := c.lookUp(t.Context(), subject{form: formNode, name: "n"}, nil); err == nil && r != nil {
+				if r, err := c.lookUp(t.Context(), o, subject{form: formNode, name: "n"}, nil); err == nil && r != nil {
 					answered.Add(1)
 				}
 			})

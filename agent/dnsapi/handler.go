@@ -12,6 +12,10 @@ import (
 
 // serve answers one question.
 func (s *Server) serve(ctx context.Context, w dns.ResponseWriter, req *dns.Msg) {
+	s.current.Load().respond(ctx, w, req)
+}
+
+func (s *responder) respond(ctx context.Context, w dns.ResponseWriter, req *dns.Msg) {
 	began := time.Now()
 	x := newExchange(req, w.RemoteAddr())
 	x.reply.RecursionAvailable = len(s.opts.Recursors) > 0
@@ -58,7 +62,7 @@ func rcodeName(rcode int) string {
 }
 
 // route fills in the reply, or returns a recursor's.
-func (s *Server) route(ctx context.Context, x *exchange) *dns.Msg {
+func (s *responder) route(ctx context.Context, x *exchange) *dns.Msg {
 	if len(x.request.Question) != 1 {
 		x.fail(dns.RcodeFormatError)
 		return nil
@@ -85,7 +89,7 @@ func (s *Server) route(ctx context.Context, x *exchange) *dns.Msg {
 }
 
 // recurse asks the recursors. If there are none, the reply gets the code given.
-func (s *Server) recurse(ctx context.Context, x *exchange, otherwise int) *dns.Msg {
+func (s *responder) recurse(ctx context.Context, x *exchange, otherwise int) *dns.Msg {
 	if len(s.opts.Recursors) == 0 {
 		x.fail(otherwise)
 		return nil
@@ -99,10 +103,10 @@ func (s *Server) recurse(ctx context.Context, x *exchange, otherwise int) *dns.M
 }
 
 // reverse answers for the addresses in the catalog, and leaves the others to the recursors.
-func (s *Server) reverse(ctx context.Context, x *exchange, ip netip.Addr) *dns.Msg {
+func (s *responder) reverse(ctx context.Context, x *exchange, ip netip.Addr) *dns.Msg {
 	asked := x.request.Question[0]
 	x.form = formReverse
-	r, err := s.catalog.lookUp(ctx, subject{form: formReverse, name: ip.String()}, x)
+	r, err := s.catalog.lookUp(ctx, &s.opts, subject{form: formReverse, name: ip.String()}, x)
 	if err != nil {
 		s.complain("cannot answer a DNS question", asked.Name, err)
 		// The address may be in the catalog, so a recursor's word counts only if it has a name for it.
@@ -127,6 +131,6 @@ func (s *Server) reverse(ctx context.Context, x *exchange, ip netip.Addr) *dns.M
 }
 
 // complain logs at most one failure in ten seconds, since an outage fails every question alike.
-func (s *Server) complain(message, name string, err error) {
+func (s *responder) complain(message, name string, err error) {
 	s.complaints.Do(func() { s.opts.Logger.Warn(message, "name", name, "error", err) })
 }

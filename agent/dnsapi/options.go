@@ -72,6 +72,17 @@ func (o Options) withDefaults() Options {
 	return o
 }
 
+// shape is the settings that records are built by. Records of another shape are never used.
+type shape struct {
+	onlyPassing, translateWAN, metaTXT bool
+	// zoneLength is that of the longer zone.
+	zoneLength int
+}
+
+func (o *Options) shape() shape {
+	return shape{o.OnlyPassing, o.TranslateWANAddrs, o.NodeMetaTXT, max(len(o.Domain), len(o.AltDomain))}
+}
+
 // serviceTTL takes the exact name if it is listed, and otherwise the longest matching prefix.
 func (o *Options) serviceTTL(service string) time.Duration {
 	var ttl time.Duration

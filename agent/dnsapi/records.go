@@ -1,6 +1,7 @@
 package dnsapi
 
 import (
+	"cmp"
 	"encoding/hex"
 	"maps"
 	"math"
@@ -19,7 +20,8 @@ const maxName = 253
 // records is all that can be said about one name, ready to be put into answers. It is immutable.
 type records struct {
 	exists bool
-	ttl    uint32
+	// ttl is a prepared query's.
+	ttl uint32
 	// ordered forbids shuffling: a prepared query has put its nearest instances first.
 	ordered bool
 	// v4, v6 and hosts hold each address once. Hosts end in a dot.
@@ -69,22 +71,22 @@ func txtSize(txt [][]string) (size int) {
 
 // builder turns the catalog of one datacenter into records.
 type builder struct {
-	opts       *Options
+	shape
 	datacenter string
+	remote     bool
 	out        *records
 	seen       map[string]bool
 }
 
-func newBuilder(o *Options, datacenter string) *builder {
-	if datacenter == "" {
-		datacenter = o.Datacenter
-	}
-	return &builder{opts: o, datacenter: datacenter, out: &records{}, seen: map[string]bool{}}
+// newBuilder takes an empty datacenter for the local one.
+func newBuilder(s shape, local, datacenter string) *builder {
+	datacenter = cmp.Or(datacenter, local)
+	return &builder{shape: s, datacenter: datacenter, remote: datacenter != local, out: &records{}, seen: map[string]bool{}}
 }
 
 // network is the prefix of the tagged addresses that apply.
 func (b *builder) network() string {
-	if b.opts.TranslateWANAddrs && b.datacenter != b.opts.Datacenter {
+	if b.translateWAN && b.remote {
 		return model.TagWAN
 	}
 	return "lan"
@@ -93,7 +95,7 @@ func (b *builder) network() string {
 // nameUnder returns the relative name of a node or service, or "" if DNS cannot spell it.
 func (b *builder) nameUnder(name, keyword string) string {
 	relative := name + "." + keyword + "." + b.datacenter
-	if !usable(relative, maxName-max(len(b.opts.Domain), len(b.opts.AltDomain))) {
+	if !usable(relative, maxName-b.zoneLength) {
 		return ""
 	}
 	return relative + "."
@@ -144,14 +146,14 @@ func (b *builder) addAddress(a address) {
 
 func (b *builder) node(n *model.Node) *records {
 	if n != nil {
-		b.out.exists, b.out.ttl, b.out.txt = true, seconds(b.opts.NodeTTL), metaTXT(n.Meta)
+		b.out.exists, b.out.txt = true, metaTXT(n.Meta)
 		b.addAddress(b.nodeAddress(n))
 	}
 	return b.out
 }
 
-func (b *builder) service(list []model.CheckServiceNode, ttl uint32) *records {
-	b.out.exists, b.out.ttl = len(list) > 0, ttl
+func (b *builder) service(list []model.CheckServiceNode) *records {
+	b.out.exists = len(list) > 0
 	for _, entry := range list {
 		if in := b.instance(entry); in.host != "" || in.target != "" {
 			b.addAddress(in.address)
@@ -169,7 +171,7 @@ func (b *builder) instance(entry model.CheckServiceNode) instance {
 		svc = svc.ForWAN()
 	}
 	in := instance{port: clamp16(svc.Port), weight: weightOf(entry), node: b.nameUnder(entry.Node.Node, "node")}
-	if b.opts.NodeMetaTXT && in.node != "" {
+	if b.metaTXT && in.node != "" {
 		in.txt = metaTXT(entry.Node.Meta)
 	}
 	if svc.Address == "" {

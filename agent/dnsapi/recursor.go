@@ -26,12 +26,17 @@ type recursors struct {
 	pending slots
 }
 
-func newRecursors(addrs []string, timeout time.Duration) *recursors {
-	rs := &recursors{timeout: timeout, pending: make(slots, maxPending)}
+// replaced returns another list, which shares the bound on questions and remembers who has been silent.
+func (rs *recursors) replaced(addrs []string, timeout time.Duration) *recursors {
+	next := &recursors{timeout: timeout, pending: rs.pending}
 	for _, addr := range addrs {
-		rs.list = append(rs.list, &recursor{addr: addr})
+		r := &recursor{addr: addr}
+		if i := slices.IndexFunc(rs.list, func(old *recursor) bool { return old.addr == addr }); i >= 0 {
+			r = rs.list[i]
+		}
+		next.list = append(next.list, r)
 	}
-	return rs
+	return next
 }
 
 func (rs *recursors) inOrder() []*recursor {

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
@@ -56,11 +56,10 @@ func (l Listener) Close() error { return errors.Join(l.UDP.Close(), l.TCP.Close(
 
 // Server is the DNS interface of an agent.
 type Server struct {
-	opts Options
-	// zones has the longer name first.
-	zones      []string
+	// first supplies the options that Reload cannot change.
+	first      Options
+	current    atomic.Pointer[responder]
 	catalog    *catalog
-	recursors  *recursors
 	buffers    sync.Pool
 	complaints rate.Sometimes
 	queries    telemetry.Counter
@@ -69,11 +68,10 @@ type Server struct {
 
 // New returns a Server that answers nothing until it is run.
 func New(opts Options) *Server {
-	s := &Server{opts: opts.withDefaults(), complaints: rate.Sometimes{Interval: 10 * time.Second}}
-	s.zones = []string{s.opts.Domain, s.opts.AltDomain}
-	slices.SortFunc(s.zones, func(a, b string) int { return len(b) - len(a) })
-	s.catalog = newCatalog(&s.opts)
-	s.recursors = newRecursors(s.opts.Recursors, s.opts.RecursorTimeout)
+	s := &Server{first: opts.withDefaults(), complaints: rate.Sometimes{Interval: 10 * time.Second}}
+	s.catalog = newCatalog(&s.first)
+	s.current.Store(&responder{recursors: &recursors{pending: make(slots, maxPending)}})
+	s.Reload(opts)
 	s.buffers.New = func() any { return new([maxQuestionSize]byte) }
 	s.queries = opts.Metrics.Counter("dns.queries", "DNS questions answered.", "kind", "rcode")
 	s.duration = opts.Metrics.Histogram("dns.query_duration", "Time to answer a DNS question.", "kind")
@@ -86,7 +84,7 @@ func (s *Server) Run(ctx context.Context) error {
 	defer s.catalog.views.Close()
 	g, ctx := errgroup.WithContext(ctx)
 	handler := dns.HandlerFunc(func(w dns.ResponseWriter, req *dns.Msg) { s.serve(ctx, w, req) })
-	for _, l := range s.opts.Listeners {
+	for _, l := range s.first.Listeners {
 		defer l.Close()
 		g.Go(func() error {
 			return runOne(ctx, &dns.Server{

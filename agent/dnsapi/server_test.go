@@ -76,9 +76,8 @@ func TestSilentRecursorGoesLast(t *testing.T) {
 	silent := upstream(t, nil)
 	f := newFixture(t, func(o *Options) { o.Recursors, o.RecursorTimeout = []string{silent}, 20*time.Millisecond })
 	f.want("example.com A", servFail)
-	f.recursors.list = append(f.recursors.list, &recursor{addr: upstream(t, public)})
-	f.recursors.timeout = patience
-	if f.recursors.inOrder()[0].addr == silent {
+	f.reload(func(o *Options) { o.Recursors, o.RecursorTimeout = []string{silent, upstream(t, public)}, patience })
+	if f.current.Load().recursors.inOrder()[0].addr == silent {
 		t.Error("the silent recursor is still first")
 	}
 	f.want("example.com A", "NOERROR | example.com. 5 A 192.0.2.0")
