@@ -55,7 +55,7 @@ func (s *responder) answer(ctx context.Context, x *exchange, q question) {
 	case err != nil:
 		s.complain("cannot answer a DNS question", q.owner, err)
 		x.fail(dns.RcodeServerFailure)
-	case !exists:
+	case !exists && !s.leadsOn(q):
 		x.reply.Rcode = dns.RcodeNameError
 		fallthrough
 	case len(x.reply.Answer) == 0:
@@ -71,6 +71,8 @@ func (s *responder) resolve(ctx context.Context, x *exchange, q question) (exist
 		return false, nil
 	case formBranch:
 		return true, nil
+	case formDatacenter:
+		return s.catalog.hasDatacenter(ctx, &s.opts, q.datacenter)
 	case formApex:
 		return true, s.apex(ctx, x, q)
 	case formAddr:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"example.com/muster/agent/internal/readcache"
@@ -52,6 +53,7 @@ type catalog struct {
 	views           *readcache.Views[viewKey, *records]
 	cache           *readcache.Cache[*records]
 	pending, joined slots
+	datacenters     atomic.Pointer[datacenterList]
 
 	mu sync.Mutex
 	// asking has the names for which a view is being fetched.
@@ -129,8 +131,11 @@ func (c *catalog) ask(ctx context.Context, o *Options, key viewKey, from *exchan
 	defer c.pending.release()
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
-	if key.form == formQuery {
+	switch key.form {
+	case formQuery:
 		return c.execute(ctx, o, key, from)
+	case formDatacenter:
+		return nil, c.listDatacenters(ctx, o)
 	}
 	return c.fetch(ctx, o, key)
 }

@@ -81,6 +81,7 @@ func (x *exchange) replyOPT() []dns.RR {
 		return nil
 	}
 	opt := &dns.OPT{Hdr: dns.RR_Header{Name: ".", Rrtype: dns.TypeOPT, Class: maxQuestionSize}}
+	opt.SetDo(x.edns.Do()) // RFC 3225
 	if x.subnet != nil {
 		// Scope 0 tells a resolver that the answer holds for every client.
 		subnet := *x.subnet

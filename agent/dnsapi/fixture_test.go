@@ -33,7 +33,9 @@ type fixture struct {
 
 func newFixture(t testing.TB, change func(*Options)) *fixture {
 	f := &fixture{TB: t, backend: servertest.New(nil)}
-	endpoint.RegisterCatalog(f.backend.Dispatcher, endpoint.CatalogOptions{Datacenter: "dc1"})
+	endpoint.RegisterCatalog(f.backend.Dispatcher, endpoint.CatalogOptions{
+		Datacenter: "dc1", Datacenters: func() []string { return []string{"dc1", "dc2"} },
+	})
 	endpoint.RegisterQueries(f.backend.Dispatcher, endpoint.QueryOptions{CatalogOptions: endpoint.CatalogOptions{Datacenter: "dc1"}})
 	f.token.Store("")
 	o := Options{

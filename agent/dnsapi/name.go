@@ -18,6 +18,8 @@ const (
 	formApex
 	// formBranch is a name such as service.consul, which has no records but has names below it.
 	formBranch
+	// formDatacenter is a name such as dc2.consul, which is a branch if there is such a datacenter.
+	formDatacenter
 	formNode
 	formService
 	formQuery
@@ -26,7 +28,7 @@ const (
 )
 
 func (f form) String() string {
-	return [...]string{"unknown", "zone", "zone", "node", "service", "query", "addr", "ptr"}[f]
+	return [...]string{"unknown", "zone", "zone", "zone", "node", "service", "query", "addr", "ptr"}[f]
 }
 
 // subject is a parsed name. Its strings are lower-case and unescaped.
@@ -101,13 +103,20 @@ func parseName(relative, localDatacenter string) subject {
 		s.form, front = formService, relative
 	case rest3 == "" && underscored(third, second):
 		s.form, s.datacenter, front = formService, last, rest
-	case strings.EqualFold(relative, localDatacenter):
+	case strings.EqualFold(relative, localDatacenter), relative == "dc", rest == "" && isUnderscored(last):
 		return subject{form: formBranch}
+	case rest == "", rest2 == "" && isUnderscored(second):
+		s.form, s.datacenter = formDatacenter, last
+	case rest2 == "" && last == "dc":
+		s.form, s.datacenter = formDatacenter, second
 	default:
 		return subject{}
 	}
 	if s.datacenter = unescape(s.datacenter); strings.EqualFold(s.datacenter, localDatacenter) {
 		s.datacenter = ""
+	}
+	if s.form == formDatacenter && s.datacenter != "" {
+		return s
 	}
 	if front == "" {
 		return subject{form: formBranch}
@@ -134,7 +143,9 @@ func splitFront(f form, front string) (name, tag string) {
 	return front, ""
 }
 
-func underscored(a, b string) bool { return len(a) > 1 && a[0] == '_' && len(b) > 1 && b[0] == '_' }
+func isUnderscored(label string) bool { return len(label) > 1 && label[0] == '_' }
+
+func underscored(a, b string) bool { return isUnderscored(a) && isUnderscored(b) }
 
 // unescape undoes the \X and \DDD of a name's text form.
 func unescape(s string) string {

@@ -16,7 +16,7 @@ func TestParseName(t *testing.T) {
 		`t.a\.b.service`:       {formService, "", "a.b", "t"},
 		`odd\ name\033.node`:   {formNode, "", "odd name!", ""},
 		`a\\.node`:             {formNode, "", `a\`, ""},
-		`a\.node`:              {},
+		`a\.node`:              {formDatacenter, "a.node", "", ""},
 		"_a._b.node":           {formNode, "", "_a._b", ""},
 		"geo.db.query.dc2.dc":  {formQuery, "dc2", "geo.db", ""},
 		"web.service.dc":       {formService, "dc", "web", ""},
