@@ -31,9 +31,6 @@ type kvExported struct {
 	Flags uint64 `json:"flags"`
 	// Value is in base 64.
 	Value string `json:"value"`
-	// Consul Enterprise writes these two.
-	Namespace string `json:"namespace,omitempty"`
-	Partition string `json:"partition,omitempty"`
 }
 
 func kvExport(fs *flag.FlagSet) command.Action {
@@ -114,23 +111,6 @@ func kvParseExport(data []byte) ([]model.KVEntry, error) {
 		return nil, errors.New("the data goes on after its array; import each export by itself")
 	}
 	return entries, nil
-}
-
-func kvParseEntry(in *json.Decoder) (model.KVEntry, error) {
-	var e kvExported
-	if err := in.Decode(&e); err != nil {
-		return model.KVEntry{}, err
-	}
-	value, err := base64.StdEncoding.DecodeString(e.Value)
-	switch {
-	case e.Key == "":
-		err = errors.New("it has no key")
-	case err != nil:
-		err = fmt.Errorf("the value of %q is not base 64", e.Key)
-	case cmp.Or(e.Namespace, "default") != "default" || cmp.Or(e.Partition, "default") != "default":
-		err = fmt.Errorf("%q is in a namespace or partition, which Muster lacks; remove those fields and use -prefix", e.Key)
-	}
-	return model.KVEntry{Key: e.Key, Flags: e.Flags, Value: value}, err
 }
 
 func kvStoreAll(ctx context.Context, env *command.Env, api *apiclient.Client, entries []model.KVEntry) error {
