@@ -19,9 +19,11 @@ type Instance struct {
 	PrivateIP, PublicIP string
 	IPv6                []string
 	Tags                map[string]string
+	// Managed hides it unless the call includes managed resources, as with ECS Managed Instances.
+	Managed bool
 }
 
-// EC2 answers DescribeInstances. It does not check signatures.
+// EC2 answers DescribeInstances. It checks a signature's scope, but not its value.
 type EC2 struct {
 	*Server
 	instances     []Instance
@@ -65,11 +67,18 @@ func (m *EC2) Authorization() (header string) {
 
 func (m *EC2) describeInstances(w http.ResponseWriter, r *http.Request) {
 	m.authorization = r.Header.Get("Authorization")
-	if r.FormValue("Action") != "DescribeInstances" || m.authorization == "" {
-		m.refuse(w, http.StatusBadRequest, "not a signed DescribeInstances")
+	if r.FormValue("Action") != "DescribeInstances" || signedFor(r, "ec2") == "" {
+		m.refuse(w, http.StatusBadRequest, "not a DescribeInstances that is signed for EC2")
 		return
 	}
-	matches := slices.Clone(m.instances)
+	size, _ := strconv.Atoi(r.Form.Get("MaxResults"))
+	if r.Form.Has("MaxResults") && (size < 5 || size > 1000 || r.Form.Has("InstanceId.1")) {
+		m.refuse(w, http.StatusBadRequest, "MaxResults must be from 5 to 1000, and cannot go with instance IDs")
+		return
+	}
+	matches := slices.DeleteFunc(slices.Clone(m.instances), func(in Instance) bool {
+		return in.Managed && r.Form.Get("IncludeManagedResources") != "true"
+	})
 	for i := 1; r.Form.Has(fmt.Sprintf("Filter.%d.Name", i)); i++ {
 		name := r.Form.Get(fmt.Sprintf("Filter.%d.Name", i))
 		if _, known := (Instance{}).field(name); !known {
@@ -102,7 +111,6 @@ func (m *EC2) describeInstances(w http.ResponseWriter, r *http.Request) {
 		Items     []item   `xml:"reservationSet>item>instancesSet>item"`
 		NextToken string   `xml:"nextToken,omitempty"`
 	}
-	size, _ := strconv.Atoi(r.Form.Get("MaxResults"))
 	matches, reply.NextToken = page(m.Server, matches, r.Form.Get("NextToken"), size)
 	for _, in := range matches {
 		it := item{ID: cmp.Or(in.ID, "i-"+in.PrivateIP), State: cmp.Or(in.State, "running"), PrivateIP: in.PrivateIP, PublicIP: in.PublicIP}

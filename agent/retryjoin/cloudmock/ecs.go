@@ -74,8 +74,13 @@ func (m *ECS) call(w http.ResponseWriter, r *http.Request) {
 	var req ecsRequest
 	err := json.NewDecoder(r.Body).Decode(&req)
 	req.Cluster = path.Base(cmp.Or(req.Cluster, "default"))
-	_, operation, _ := strings.Cut(r.Header.Get("X-Amz-Target"), ".")
+	operation, targeted := strings.CutPrefix(r.Header.Get("X-Amz-Target"), "AmazonEC2ContainerServiceV20141113.")
+	w.Header().Set("Content-Type", "application/x-amz-json-1.1")
 	switch {
+	case !targeted || r.Header.Get("Content-Type") != "application/x-amz-json-1.1":
+		ecsError(w, "UnknownOperationException", "not a call of ECS")
+	case signedFor(r, "ecs") == "":
+		ecsError(w, "InvalidSignatureException", "the request is not signed for ECS")
 	case err != nil, max(req.MaxResults, len(req.Tasks), len(req.ContainerInstances)) > 100, req.ServiceName != "" && req.Family != "":
 		ecsError(w, "InvalidParameterException", "the request is outside the API's limits")
 	case operation == "ListClusters":
@@ -87,6 +92,8 @@ func (m *ECS) call(w http.ResponseWriter, r *http.Request) {
 		m.list(w, "clusterArns", slices.Compact(arns), req)
 	case req.Cluster == m.denied:
 		ecsError(w, "AccessDeniedException", "not authorized to perform ecs:"+operation)
+	case req.Cluster != "default" && !slices.ContainsFunc(m.tasks, func(t Task) bool { return t.Cluster == req.Cluster }):
+		ecsError(w, "ClusterNotFoundException", "Cluster not found.")
 	case operation == "ListTasks":
 		m.listTasks(w, req)
 	case operation == "DescribeTasks" && len(req.Tasks) > 0:
@@ -97,7 +104,7 @@ func (m *ECS) call(w http.ResponseWriter, r *http.Request) {
 			}
 		}
 		writeJSON(w, object{"tasks": tasks})
-	case operation == "DescribeContainerInstances":
+	case operation == "DescribeContainerInstances" && len(req.ContainerInstances) > 0:
 		var hosts []object
 		for _, arn := range req.ContainerInstances {
 			hosts = append(hosts, object{"containerInstanceArn": arn, "ec2InstanceId": path.Base(arn)})

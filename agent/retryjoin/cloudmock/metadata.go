@@ -17,6 +17,7 @@ const (
 // Host is what the instance metadata service says. An empty Role means that the instance has none.
 type Host struct {
 	Region, PrivateIP, Role string
+	IPv6                    string
 }
 
 // IMDS is the EC2 instance metadata service, with IMDSv2 required.
@@ -48,6 +49,8 @@ func (m *IMDS) DropTokens() {
 func (m *IMDS) answer(w http.ResponseWriter, r *http.Request) {
 	const token, ttl, roles = "mock-imds-token", "X-Aws-Ec2-Metadata-Token-Ttl-Seconds", "/latest/meta-data/iam/security-credentials/"
 	switch path := r.URL.Path; {
+	case r.Method == http.MethodPut && r.Header.Get(ttl) == "":
+		w.WriteHeader(http.StatusBadRequest)
 	case r.Method == http.MethodPut && path == "/latest/api/token":
 		w.Header().Set(ttl, r.Header.Get(ttl))
 		fmt.Fprint(w, token)
@@ -55,8 +58,10 @@ func (m *IMDS) answer(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusUnauthorized)
 	case path == "/latest/dynamic/instance-identity/document":
 		writeJSON(w, object{"region": m.host.Region, "privateIp": m.host.PrivateIP})
-	case path == "/latest/meta-data/local-ipv4":
+	case path == "/latest/meta-data/local-ipv4" && m.host.PrivateIP != "":
 		fmt.Fprint(w, m.host.PrivateIP)
+	case path == "/latest/meta-data/ipv6" && m.host.IPv6 != "":
+		fmt.Fprint(w, m.host.IPv6)
 	case path == roles && m.host.Role != "":
 		fmt.Fprint(w, m.host.Role)
 	case path == roles+m.host.Role && m.host.Role != "":

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 )
 
 // Fault is a way for a request to fail. The zero value is none.
@@ -29,6 +30,8 @@ type Fault struct {
 	Silent bool
 	// CutOff sends half of the right reply and closes the connection.
 	CutOff bool
+	// Delay holds the reply back.
+	Delay time.Duration
 }
 
 // Server is the part that all mocks share.
@@ -134,6 +137,10 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		}
 		panic(http.ErrAbortHandler)
 	}
+	select {
+	case <-time.After(fault.Delay):
+	case <-s.closed:
+	}
 	for name, values := range reply.Header() {
 		w.Header()[name] = values
 	}
@@ -161,6 +168,15 @@ func page[T any](s *Server, items []T, cursor string, asked int) ([]T, string) {
 	return items[start:], ""
 }
 
+// signedFor returns the region of a request's AWS signature, or "" if it is not one for the service.
+func signedFor(r *http.Request, service string) (region string) {
+	// AWS4-HMAC-SHA256 Credential=KEY/DATE/REGION/SERVICE/aws4_request, …
+	if scope := strings.Split(r.Header.Get("Authorization"), "/"); len(scope) >= 5 && scope[3] == service {
+		return scope[2]
+	}
+	return ""
+}
+
 // object is a JSON object in a reply.
 type object = map[string]any
 
@@ -181,7 +197,9 @@ func Isolate(t testing.TB) {
 	const nobody = "127.0.0.1:0" // no server can listen here
 	Setenv(t, "HOME="+home, "USERPROFILE="+home, "APPDATA="+home,
 		"AWS_CONFIG_FILE="+filepath.Join(home, "aws-config"), "AWS_SHARED_CREDENTIALS_FILE="+filepath.Join(home, "aws-credentials"),
-		"AWS_EC2_METADATA_DISABLED=true", "AWS_ENDPOINT_URL=http://"+nobody, "GCE_METADATA_HOST="+nobody,
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_ENDPOINT_URL=http://"+nobody,
+		"AWS_ENDPOINT_URL_STS=http://"+nobody, // the client that assumes a role is built before the general variable is read
+		"GCE_METADATA_HOST="+nobody,
 		"AZURE_POD_IDENTITY_AUTHORITY_HOST=http://"+nobody, "AZURE_AUTHORITY_HOST=http://"+nobody)
 }
 

@@ -191,6 +191,8 @@ func TestMistakesAreRefusedAtLoad(t *testing.T) {
 		"provider=aws asg=x service=ecs":                              "cannot be used with",
 		"provider=aws ecs_cluster=x":                                  "need service=ecs",
 		"provider=aws filter:instance-state-name=stopped":             "only running",
+		"provider=aws asg=x ec2_endpoint=http://127.0.0.1":            "needs service=ecs",
+		"provider=aws service=ecs ec2_endpoint=localhost":             "must be a URL",
 		"provider=aws asg=x endpoint=localhost:4566":                  "must be a URL",
 		"provider=k8s host_network=maybe":                             "true or false",
 		"provider=k8s namespace=../secrets":                           "namespace must be",

@@ -77,6 +77,9 @@ func TestHandOver(t *testing.T) {
 	playDiscover(t, "record "+record)
 	for entry, want := range map[string]string{
 		"provider=os auth_url=u tag_key='a b' tag_value=c== insecure=false password=" + canary: `addrs provider=os tag_key="a b" tag_value="c==" auth_url=u|` + canary + "|",
+		"provider=os auth_url=u username=me":                                                   "addrs provider=os auth_url=u user_name=me||",
+		"provider=os auth_url=u username=me user_name=you":                                     "addrs provider=os auth_url=u user_name=you||",
+		"provider=softlayer username=me":                                                       "addrs provider=softlayer username=me||",
 		"provider=mdns service=s timeout=5s":                                                   "addrs provider=mdns service=s timeout=4s||",
 		"provider=scaleway token=CANARY":                                                       "addrs provider=scaleway token=CANARY||",
 	} {

@@ -40,6 +40,9 @@ func TestMain(m *testing.M) {
 	case "record":
 		_ = os.WriteFile(detail, fmt.Appendf(nil, "%s|%s|%s", strings.Join(os.Args[1:], " "), os.Getenv("OS_PASSWORD"), os.Getenv("OS_INSECURE")), 0o600)
 		fmt.Println("127.0.0.1 127.0.0.2:9")
+	case "plugin": // prints what the mock at detail says to the input of a Kubernetes plug-in
+		os.Args = []string{"", os.Getenv("KUBERNETES_EXEC_INFO")}
+		os.Exit(relay(detail))
 	case "relay": // prints what the mock at detail says
 		os.Exit(relay(detail))
 	}

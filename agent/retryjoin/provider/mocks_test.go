@@ -126,27 +126,6 @@ func hetznerAPI(t *testing.T, machines []machine) *cloudmock.Server {
 	})})
 }
 
-func gceAPI(t *testing.T, machines []machine) *cloudmock.Server {
-	shape := errorShape{`{"error":{"errors":[{"reason":%q}],"message":%q}}`, map[int]string{401: "authError", 403: "forbidden", 429: "rateLimitExceeded"}}
-	return serveAPI(t, shape, map[string]http.HandlerFunc{"GET /compute/v1/projects/proj/aggregated/instances": authorized(func(w http.ResponseWriter, r *http.Request) {
-		zones := map[string]bool{}
-		var items []string
-		_, next := pageOf(r, "pageToken", machines, func(m machine) string {
-			instance := fmt.Sprintf(`{"name":%[1]q,"status":%q,"tags":{"items":[%[3]q]},"labels":{"role":%[3]q},
-				"networkInterfaces":[{"networkIP":%[1]q}]}]}`, m.ip, m.status("RUNNING", "TERMINATED"), m.role)
-			if zones[m.zone] {
-				items[0] = strings.TrimSuffix(items[0], "]}") + "," + instance
-			} else {
-				items = append(items, fmt.Sprintf(`"zones/%s":{"instances":[%s`, m.zone, instance))
-			}
-			zones[m.zone] = true
-			return ""
-		})
-		items = append(items, `"zones/empty":{"warning":{"code":"NO_RESULTS_ON_PAGE"}}`)
-		fmt.Fprintf(w, `{"items":{%s},"nextPageToken":%s}`, strings.Join(items, ","), unlessLast(next, `"%d"`))
-	})})
-}
-
 func issueToken(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/json")
 	fmt.Fprintf(w, `{"access_token":%q,"token_type":"Bearer","expires_in":3599}`, canary)

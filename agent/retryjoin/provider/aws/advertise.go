@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/agent/retryjoin/provider/internal/restapi"
@@ -23,22 +25,42 @@ const (
 	containerPolls        = 40
 )
 
+// A busy metadata service is asked again for about 7 s, since the agent cannot start without it.
+const (
+	busyAttempts   = 8
+	firstBusyPause = 100 * time.Millisecond
+	lastBusyPause  = 2 * time.Second
+)
+
+var errBusy = errors.New("the metadata service is busy or failing")
+
 // Advertise returns the address at which other hosts reach this process, from the metadata of "ec2"
 // or "ecs". For an ECS container in bridge mode, mappedPorts gives the host's port for each of the
 // container's TCP ports; otherwise it is empty. An error's text includes the remedy.
 func Advertise(ctx context.Context, from string) (addr netip.Addr, mappedPorts map[uint16]uint16, err error) {
-	switch from {
-	case "ec2":
-		addr, err = instanceAddr(ctx)
-	case "ecs":
-		addr, mappedPorts, err = containerAddr(ctx)
-	default:
-		err = fmt.Errorf(`%q is neither "ec2" nor "ecs"`, from)
+	for attempt, pause := 1, firstBusyPause; ; attempt, pause = attempt+1, min(2*pause, lastBusyPause) {
+		if addr, mappedPorts, err = ownAddr(ctx, from); !errors.Is(err, errBusy) {
+			break
+		}
+		if attempt == busyAttempts || !notify.Sleep(ctx, pause, nil) {
+			return addr, nil, fmt.Errorf("%w, at attempt %d; start the agent again, or set advertise_addr", err, attempt)
+		}
 	}
 	if known := (*retryjoin.Error)(nil); errors.As(err, &known) && known.Hint != "" {
 		err = errors.New(err.Error() + "; " + strings.Replace(known.Hint, withoutMetadata, "set advertise_addr", 1))
 	}
 	return addr, mappedPorts, err
+}
+
+func ownAddr(ctx context.Context, from string) (netip.Addr, map[uint16]uint16, error) {
+	switch from {
+	case "ec2":
+		addr, err := instanceAddr(ctx)
+		return addr, nil, err
+	case "ecs":
+		return containerAddr(ctx)
+	}
+	return netip.Addr{}, nil, fmt.Errorf(`%q is neither "ec2" nor "ecs"`, from)
 }
 
 func instanceAddr(ctx context.Context) (netip.Addr, error) {
@@ -47,8 +69,12 @@ func instanceAddr(ctx context.Context) (netip.Addr, error) {
 		return netip.Addr{}, err
 	}
 	out, err := s.metadata.GetMetadata(ctx, &imds.GetMetadataInput{Path: "local-ipv4"})
-	if err != nil && restapi.ReasonOf(err) == "" { // an instance in an IPv6-only subnet has none
+	// An instance in an IPv6-only subnet has none.
+	if reply, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && reply.HTTPStatusCode() == http.StatusNotFound {
 		out, err = s.metadata.GetMetadata(ctx, &imds.GetMetadataInput{Path: "ipv6"})
+	}
+	if status := s.metadata.busy.Load(); err != nil && status != 0 {
+		err = fmt.Errorf("%w: it answered %d", errBusy, status)
 	}
 	if err != nil {
 		return netip.Addr{}, fmt.Errorf("find the instance's address: %w", err)
@@ -108,6 +134,9 @@ func ownContainer(ctx context.Context) (containerMetadata, error) {
 	}
 	for range containerPolls {
 		container, err := restapi.GetJSON[containerMetadata](ctx, taskMetadataCaller(), base)
+		if refusal, ok := errors.AsType[*restapi.StatusError](err); ok && isBusy(refusal.Code) {
+			return container, fmt.Errorf("find the task's address: %w: it answered %d", errBusy, refusal.Code)
+		}
 		if err != nil || container.KnownStatus == "RUNNING" || container.KnownStatus == "" || container.hasOwnInterface() {
 			return container, err
 		}

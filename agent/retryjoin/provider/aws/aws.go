@@ -34,6 +34,7 @@ func Spec() retryjoin.Spec {
 			{Name: "session_token", Secret: true},
 			{Name: "profile", Local: true},
 			{Name: "endpoint", Local: true},
+			{Name: "ec2_endpoint", Local: true},
 			{Name: "dual_stack"},
 		},
 		New: newProvider,
@@ -62,8 +63,8 @@ func newProvider(args retryjoin.Args) (retryjoin.Provider, error) {
 	if p.dualStack, err = args.Bool("dual_stack"); err != nil {
 		return nil, err
 	}
-	if args.Has("endpoint") {
-		if _, err := restapi.URL(args, "endpoint", ""); err != nil {
+	for _, key := range []string{"endpoint", "ec2_endpoint"} {
+		if _, err := restapi.URL(args, key, ""); err != nil && args.Has(key) {
 			return nil, err
 		}
 	}
@@ -89,6 +90,8 @@ func (p *provider) check() error {
 		return errors.New("asg= and filter:NAME= select instances, and cannot be used with service=ecs")
 	case !p.ecs && (args.Has("ecs_cluster") || args.Has("ecs_service") || args.Has("ecs_family")):
 		return errors.New("ecs_cluster, ecs_service and ecs_family need service=ecs")
+	case !p.ecs && args.Has("ec2_endpoint"):
+		return errors.New("ec2_endpoint needs service=ecs; for instances, write endpoint=")
 	case !p.ecs && !forEC2 && len(p.tags) == 0:
 		return errors.New("say which instances: add tag_key= and tag_value=, tag:NAME=, asg= or filter:NAME=; " +
 			"if they are in other list items, merge the items into one string")

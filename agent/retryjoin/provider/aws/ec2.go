@@ -65,6 +65,8 @@ func (api clients) eachInstance(ctx context.Context, filters []types.Filter, vis
 	input := &ec2.DescribeInstancesInput{
 		Filters:    append(slices.Clone(filters), filter(stateFilter, "running")),
 		MaxResults: sdk.Int32(instancesPerPage),
+		// An account may hide the instances that ECS or EKS manages for it.
+		IncludeManagedResources: sdk.Bool(true),
 	}
 	return restapi.Pages(func(cursor string) (string, error) {
 		input.NextToken = optional(cursor)

@@ -10,6 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ecs"
+	"github.com/aws/aws-sdk-go-v2/service/ecs/types"
 	"golang.org/x/sync/errgroup"
 
 	"example.com/muster/agent/retryjoin"
@@ -69,12 +72,12 @@ func (p *provider) clusters(ctx context.Context, api clients) (clusters []string
 		return []string{p.args.Get("ecs_cluster")}, nil
 	}
 	err = restapi.Pages(func(cursor string) (string, error) {
-		page, err := api.ecs.call(ctx, "ListClusters", ecsRequest{NextToken: cursor})
+		page, err := api.ecs.ListClusters(ctx, &ecs.ListClustersInput{NextToken: optional(cursor)})
 		if err != nil {
-			return "", err
+			return "", explain("ecs:ListClusters", err)
 		}
-		clusters = append(clusters, page.ClusterARNs...)
-		return page.NextToken, nil
+		clusters = append(clusters, page.ClusterArns...)
+		return sdk.ToString(page.NextToken), nil
 	})
 	return clusters, err
 }
@@ -85,7 +88,7 @@ func (p *provider) lookupCluster(ctx context.Context, api clients, cluster strin
 	if errorCode(err) == "ServiceNotFoundException" && !p.args.Has("ecs_cluster") {
 		return result, nil // the service is in another cluster
 	}
-	var onHosts []ecsTask
+	var onHosts []types.Task
 	for _, task := range tasks {
 		ip, ownInterface := p.interfaceAddr(task)
 		switch {
@@ -93,7 +96,7 @@ func (p *provider) lookupCluster(ctx context.Context, api clients, cluster strin
 			result.Skipped = append(result.Skipped, skipTask(task, "it is stopping"))
 		case ip != "":
 			result.Addrs = append(result.Addrs, ip)
-		case ownInterface || task.ContainerInstanceARN == "":
+		case ownInterface || sdk.ToString(task.ContainerInstanceArn) == "":
 			result.Skipped = append(result.Skipped, skipTask(task, "it has no address yet"))
 		default:
 			onHosts = append(onHosts, task)
@@ -102,45 +105,45 @@ func (p *provider) lookupCluster(ctx context.Context, api clients, cluster strin
 	return result, errors.Join(err, p.addHostTasks(ctx, api, cluster, onHosts, &result))
 }
 
-func (p *provider) matchingTasks(ctx context.Context, api clients, cluster string) (tasks []ecsTask, err error) {
-	list := ecsRequest{Cluster: cluster, DesiredStatus: "RUNNING"}
+func (p *provider) matchingTasks(ctx context.Context, api clients, cluster string) (tasks []types.Task, err error) {
+	list := &ecs.ListTasksInput{Cluster: &cluster, DesiredStatus: types.DesiredStatusRunning}
 	// The API takes only one of the two; selects applies the family again.
-	if list.ServiceName = p.args.Get("ecs_service"); list.ServiceName == "" {
-		list.Family = p.args.Get("ecs_family")
+	if list.ServiceName = optional(p.args.Get("ecs_service")); list.ServiceName == nil {
+		list.Family = optional(p.args.Get("ecs_family"))
 	}
-	describe := ecsRequest{Cluster: cluster}
+	describe := &ecs.DescribeTasksInput{Cluster: &cluster}
 	if len(p.tags) > 0 {
-		describe.Include = []string{"TAGS"}
+		describe.Include = []types.TaskField{types.TaskFieldTags}
 	}
 	err = restapi.Pages(func(cursor string) (string, error) {
-		list.NextToken = cursor
-		page, err := api.ecs.call(ctx, "ListTasks", list)
+		list.NextToken = optional(cursor)
+		page, err := api.ecs.ListTasks(ctx, list)
 		if err != nil {
-			return "", err
+			return "", explain("ecs:ListTasks", err)
 		}
-		for batch := range slices.Chunk(page.TaskARNs, ecsBatch) {
+		for batch := range slices.Chunk(page.TaskArns, ecsBatch) {
 			describe.Tasks = batch
-			described, err := api.ecs.call(ctx, "DescribeTasks", describe)
+			described, err := api.ecs.DescribeTasks(ctx, describe)
 			if err != nil {
-				return "", err
+				return "", explain("ecs:DescribeTasks", err)
 			}
-			tasks = append(tasks, slices.DeleteFunc(described.Tasks, func(t ecsTask) bool { return !p.selects(t) })...)
+			tasks = append(tasks, slices.DeleteFunc(described.Tasks, func(t types.Task) bool { return !p.selects(t) })...)
 		}
-		return page.NextToken, nil
+		return sdk.ToString(page.NextToken), nil
 	})
 	return tasks, err
 }
 
-func (p *provider) selects(task ecsTask) bool {
+func (p *provider) selects(task types.Task) bool {
 	if p.args.Has("ecs_service") && p.args.Has("ecs_family") {
-		family, _, _ := strings.Cut(path.Base(task.TaskDefinitionARN), ":")
+		family, _, _ := strings.Cut(path.Base(sdk.ToString(task.TaskDefinitionArn)), ":")
 		if family != p.args.Get("ecs_family") {
 			return false
 		}
 	}
 	for key, value := range p.tags {
-		if !slices.ContainsFunc(task.Tags, func(tag ecsTag) bool {
-			return tag.Key == key && (value == "" || tag.Value == value)
+		if !slices.ContainsFunc(task.Tags, func(tag types.Tag) bool {
+			return sdk.ToString(tag.Key) == key && (value == "" || sdk.ToString(tag.Value) == value)
 		}) {
 			return false
 		}
@@ -148,28 +151,28 @@ func (p *provider) selects(task ecsTask) bool {
 	return true
 }
 
-func isStopping(task ecsTask) bool {
-	return task.DesiredStatus == "STOPPED" ||
-		slices.Contains([]string{"DEACTIVATING", "STOPPING", "DEPROVISIONING", "STOPPED", "DELETED"}, task.LastStatus)
+func isStopping(task types.Task) bool {
+	return sdk.ToString(task.DesiredStatus) == "STOPPED" ||
+		slices.Contains([]string{"DEACTIVATING", "STOPPING", "DEPROVISIONING", "STOPPED", "DELETED"}, sdk.ToString(task.LastStatus))
 }
 
 // interfaceAddr returns the address of an awsvpc task. ECS does not know public IPv4 addresses.
-func (p *provider) interfaceAddr(task ecsTask) (ip string, ownInterface bool) {
+func (p *provider) interfaceAddr(task types.Task) (ip string, ownInterface bool) {
 	var v4, v6 string
 	for _, attachment := range task.Attachments {
-		ownInterface = ownInterface || attachment.Type == "ElasticNetworkInterface"
+		ownInterface = ownInterface || sdk.ToString(attachment.Type) == "ElasticNetworkInterface"
 		for _, detail := range attachment.Details {
-			switch detail.Name {
+			switch sdk.ToString(detail.Name) {
 			case "privateIPv4Address":
-				v4 = cmp.Or(v4, detail.Value)
+				v4 = cmp.Or(v4, sdk.ToString(detail.Value))
 			case "ipv6Address":
-				v6 = cmp.Or(v6, detail.Value)
+				v6 = cmp.Or(v6, sdk.ToString(detail.Value))
 			}
 		}
 	}
 	for _, container := range task.Containers {
 		for _, nic := range container.NetworkInterfaces {
-			v4, v6 = cmp.Or(v4, nic.PrivateIPv4Address), cmp.Or(v6, nic.IPv6Address)
+			v4, v6 = cmp.Or(v4, sdk.ToString(nic.PrivateIpv4Address)), cmp.Or(v6, sdk.ToString(nic.Ipv6Address))
 		}
 	}
 	if p.args.Get("addr_type") == "public_v6" {
@@ -178,6 +181,6 @@ func (p *provider) interfaceAddr(task ecsTask) (ip string, ownInterface bool) {
 	return cmp.Or(v4, v6), ownInterface
 }
 
-func skipTask(task ecsTask, why string) retryjoin.Skip {
-	return retryjoin.Skip{Name: "task " + path.Base(task.TaskARN), Why: why}
+func skipTask(task types.Task, why string) retryjoin.Skip {
+	return retryjoin.Skip{Name: "task " + path.Base(sdk.ToString(task.TaskArn)), Why: why}
 }

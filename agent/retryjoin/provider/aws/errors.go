@@ -14,7 +14,7 @@ import (
 )
 
 // explain maps the error of an API call, named as its IAM action, to a reason.
-func explain(action string, err error) error {
+func explain(action string, err error) *retryjoin.Error {
 	failure := &retryjoin.Error{Reason: retryjoin.ReasonSourceFailed}
 	var reply *smithyhttp.ResponseError
 	if !errors.As(err, &reply) || reply.Response == nil || reply.Response.Response == nil || reply.HTTPStatusCode() == 0 {
@@ -51,6 +51,16 @@ func explain(action string, err error) error {
 		failure.Hint = "check the region, names and filters in the join string"
 	default:
 		failure.Hint = "the service is failing; the agent keeps trying"
+	}
+	return failure
+}
+
+// explainRole is explain for a refusal to assume a role, which no join string can mend.
+func explainRole(action string, err error) error {
+	failure := explain(action, err)
+	if reply, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && reply.HTTPStatusCode()/100 == 4 && failure.Reason != retryjoin.ReasonThrottled {
+		failure.Reason = retryjoin.ReasonAccessDenied
+		failure.Hint = "check the role's ARN, that its trust policy allows " + action + " to this caller, and that the caller's credentials or token are valid"
 	}
 	return failure
 }

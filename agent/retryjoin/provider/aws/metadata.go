@@ -23,6 +23,8 @@ const (
 	// A silent service costs two of these: the token request, and the fall-back to IMDSv1.
 	imdsRequestTimeout = 1200 * time.Millisecond
 
+	taskMetadataHint = "check that the ECS agent is running and that the task can reach it"
+
 	withoutMetadata = "set region= and give credentials"
 	unreachableHint = "check the route to the instance metadata service, or do without it: " + withoutMetadata
 	hopLimitHint    = "the IMDSv2 token request timed out; in a container, raise the instance's hop limit " +
@@ -35,6 +37,8 @@ type instanceMetadata struct {
 	http   *http.Client
 
 	asked, answered, tokenTimedOut, wantsToken atomic.Bool
+	// busy is the status of the last request, the token's included, that is worth making again.
+	busy atomic.Int32
 }
 
 func (m *instanceMetadata) connect(config sdk.Config) {
@@ -48,11 +52,16 @@ func (m *instanceMetadata) Do(req *http.Request) (*http.Response, error) {
 	resp, err := m.http.Do(req)
 	m.answered.Store(err == nil)
 	m.wantsToken.Store(err == nil && resp.StatusCode == http.StatusUnauthorized)
+	if err == nil && isBusy(resp.StatusCode) {
+		m.busy.Store(int32(resp.StatusCode))
+	}
 	if req.Method == http.MethodPut {
 		m.tokenTimedOut.Store(errors.Is(err, context.DeadlineExceeded))
 	}
 	return resp, err
 }
+
+func isBusy(status int) bool { return status == http.StatusTooManyRequests || status/100 == 5 }
 
 // GetMetadata implements ec2rolecreds.GetMetadataAPIClient.
 func (m *instanceMetadata) GetMetadata(ctx context.Context, in *imds.GetMetadataInput, options ...func(*imds.Options)) (*imds.GetMetadataOutput, error) {
@@ -123,10 +132,6 @@ func taskMetadataURL() string {
 	return strings.TrimRight(cmp.Or(os.Getenv("ECS_CONTAINER_METADATA_URI_V4"), os.Getenv("ECS_CONTAINER_METADATA_URI")), "/")
 }
 
-func taskMetadataClient() *http.Client {
-	return restapi.NewMetadataClient(restapi.MetadataTimeout, "check that the ECS agent is running and that the task can reach it")
-}
-
 func taskMetadataCaller() restapi.Caller {
-	return restapi.Caller{Client: taskMetadataClient(), Permission: "access to the ECS task metadata"}
+	return restapi.Caller{Client: restapi.NewMetadataClient(restapi.MetadataTimeout, taskMetadataHint), Permission: "access to the ECS task metadata"}
 }

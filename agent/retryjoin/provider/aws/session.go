@@ -16,6 +16,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials/endpointcreds"
 	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ecs"
+	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
 
 	"example.com/muster/agent/retryjoin"
@@ -42,7 +44,7 @@ func loadSession(ctx context.Context, options ...func(*config.LoadOptions) error
 		})),
 		config.WithEC2RoleCredentialOptions(func(o *ec2rolecreds.Options) { o.Client = s.metadata }),
 		config.WithEndpointCredentialOptions(func(o *endpointcreds.Options) {
-			o.HTTPClient, o.Retryer = taskMetadataClient(), sdk.NopRetryer{}
+			o.HTTPClient, o.Retryer = restapi.NewTokenClient(taskMetadataHint), sdk.NopRetryer{}
 		}),
 	)...)
 	if err != nil {
@@ -62,21 +64,21 @@ func (p *provider) newSession(ctx context.Context) (*session, error) {
 		options = append(options, config.WithUseDualStackEndpoint(sdk.DualStackEndpointStateEnabled))
 	}
 	s, err := loadSession(ctx, options...)
+	if err != nil || s.config.Region != "" {
+		return s, err
+	}
+	region, err := s.ownRegion(ctx)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("neither region= nor AWS_REGION is set: %w", err)
 	}
-	if s.config.Region == "" {
-		if s.config.Region, err = s.ownRegion(ctx); err != nil {
-			return nil, fmt.Errorf("neither region= nor AWS_REGION is set: %w", err)
-		}
-	}
-	return s, nil
+	// Loading builds the STS client that assumes a role, so it must be done again with the region.
+	return loadSession(ctx, append(options, config.WithRegion(region))...)
 }
 
 // clients are the APIs for one look-up.
 type clients struct {
 	ec2    *ec2.Client
-	ecs    ecsClient
+	ecs    *ecs.Client
 	region string
 }
 
@@ -92,20 +94,26 @@ func (p *provider) clients(ctx context.Context) (clients, error) {
 	cfg.Credentials = credentials.StaticCredentialsProvider{Value: creds}
 	cfg.HTTPClient = cappedClient{cfg.HTTPClient}
 
-	endpoint := p.args.Get("endpoint")
-	api := clients{region: cfg.Region, ecs: ecsClient{url: endpoint, region: cfg.Region, http: cfg.HTTPClient, credentials: creds}}
-	var variant ec2.EndpointResolverOptions
-	api.ec2 = ec2.NewFromConfig(cfg, func(o *ec2.Options) {
-		variant = o.EndpointOptions
-		// The SDK refuses to combine an endpoint with dual-stack, and the endpoint should win.
-		if o.BaseEndpoint = cmp.Or(optional(endpoint), o.BaseEndpoint); o.BaseEndpoint != nil {
-			o.EndpointOptions.UseDualStackEndpoint = sdk.DualStackEndpointStateDisabled
-		}
-	})
-	if p.ecs && endpoint == "" {
-		api.ecs.url, err = ecsURL(ctx, cfg, variant)
+	ec2URL, ecsURL := p.args.Get("endpoint"), ""
+	if p.ecs {
+		ec2URL, ecsURL = p.args.Get("ec2_endpoint"), p.args.Get("endpoint")
 	}
-	return api, err
+	return clients{
+		region: cfg.Region,
+		ec2: ec2.NewFromConfig(cfg, func(o *ec2.Options) {
+			useEndpoint(ec2URL, &o.BaseEndpoint, &o.EndpointOptions.UseDualStackEndpoint, &o.EndpointOptions.UseFIPSEndpoint)
+		}),
+		ecs: ecs.NewFromConfig(cfg, func(o *ecs.Options) {
+			useEndpoint(ecsURL, &o.BaseEndpoint, &o.EndpointOptions.UseDualStackEndpoint, &o.EndpointOptions.UseFIPSEndpoint)
+		}),
+	}, nil
+}
+
+// useEndpoint lets a URL win over the settings that choose a host name, which the SDK refuses to combine with one.
+func useEndpoint(url string, base **string, dualStack *sdk.DualStackEndpointState, fips *sdk.FIPSEndpointState) {
+	if *base = cmp.Or(optional(url), *base); *base != nil {
+		*dualStack, *fips = sdk.DualStackEndpointStateDisabled, sdk.FIPSEndpointStateDisabled
+	}
 }
 
 // credentials are fetched before any call, so that their absence is not mistaken for a refusal.
@@ -125,6 +133,9 @@ func (p *provider) credentials(ctx context.Context) (sdk.Credentials, error) {
 	}
 	if known := (*retryjoin.Error)(nil); errors.As(err, &known) && known.Reason != "" {
 		return creds, fmt.Errorf("get AWS credentials: %w", known)
+	}
+	if call, ok := errors.AsType[*smithy.OperationError](err); ok && call.Service() == "STS" && errorCode(err) != "" {
+		return creds, explainRole("sts:"+call.Operation(), err)
 	}
 	if errors.As(err, new(*processcreds.ProviderError)) {
 		err = errors.New("the profile's credential_process failed") // the SDK's message quotes its output

@@ -23,6 +23,7 @@ import (
 const (
 	publicCloud       = "management.azure.com"
 	maxAssertionBytes = 64 << 10
+	outsideAzure      = "outside Azure, give subscription_id=, tenant_id=, client_id= and secret_access_key="
 )
 
 // login gets tokens for Azure Resource Manager: with a client secret, else a workload identity,
@@ -112,6 +113,7 @@ func (l *login) managedIdentity(ctx context.Context) (*oauth2.Token, error) {
 		query.Set("client_id", id)
 	}
 	caller := metadataCaller()
+	caller.Client = restapi.NewTokenClient(outsideAzure)
 	target := restapi.Join(l.metadata, query, "metadata", "identity", "oauth2", "token")
 	// App Service and Container Apps have an endpoint of their own.
 	if endpoint, header := os.Getenv("IDENTITY_ENDPOINT"), os.Getenv("IDENTITY_HEADER"); endpoint != "" && header != "" {
@@ -154,8 +156,7 @@ func (l *login) subscription(ctx context.Context) (string, error) {
 
 func metadataCaller() restapi.Caller {
 	return restapi.Caller{
-		Client: restapi.NewMetadataClient(restapi.MetadataTimeout,
-			"outside Azure, give subscription_id=, tenant_id=, client_id= and secret_access_key="),
+		Client:     restapi.NewMetadataClient(restapi.MetadataTimeout, outsideAzure),
 		Header:     http.Header{"Metadata": {"true"}},
 		Permission: "access to the metadata service",
 	}

@@ -8,10 +8,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,9 +17,6 @@ import (
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/agent/retryjoin/provider/internal/restapi"
 )
-
-// An instance in full is several kilobytes, and its metadata may hold secrets.
-const wantedFields = "nextPageToken,unreachables,items/*/instances(name,status,labels,tags/items,networkInterfaces(networkIP,ipv6Address))"
 
 // Spec declares the provider.
 func Spec() retryjoin.Spec {
@@ -67,12 +62,6 @@ func newProvider(args retryjoin.Args) (retryjoin.Provider, error) {
 	return &provider{args: args, endpoint: endpoint, zones: zones, client: restapi.NewClient()}, nil
 }
 
-type instancePage struct {
-	Items         map[string]struct{ Instances []instance } // by "zones/NAME"
-	NextPageToken string
-	Unreachables  []string
-}
-
 type instance struct {
 	Name, Status      string
 	Labels            map[string]string
@@ -86,36 +75,46 @@ func (p *provider) Lookup(ctx context.Context) (retryjoin.Result, error) {
 		return retryjoin.Result{}, err
 	}
 	result := retryjoin.Result{Query: p.describe(project)}
-	caller := restapi.Caller{Client: p.client, Token: token,
-		Permission: "compute.instances.list in project " + project + " (a VM also needs the access scope compute.readonly)"}
-	query := url.Values{"returnPartialSuccess": {"true"}, "fields": {wantedFields}}
-	if p.args.Has("label_key") {
-		query.Set("filter", fmt.Sprintf("labels.%s = %q", p.args.Get("label_key"), p.args.Get("label_value")))
+	api := compute{endpoint: p.endpoint, project: project, caller: restapi.Caller{Client: p.client, Token: token,
+		Permission: "compute.instances.list in project " + project + " (a VM also needs the access scope compute.readonly)"}}
+	instances, err := p.list(ctx, api, p.filter(true))
+	if p.args.Has("tag_value") && restapi.HasStatus(err, http.StatusBadRequest) {
+		// Google does not document a filter on tags, and has refused other forms of one.
+		instances, err = p.list(ctx, api, p.filter(false))
 	}
-	var unreachable []string
-	err = restapi.Pages(func(cursor string) (string, error) {
-		if cursor != "" {
-			query.Set("pageToken", cursor)
-		}
-		page, err := restapi.GetJSON[instancePage](ctx, caller,
-			restapi.Join(p.endpoint, query, "compute", "v1", "projects", project, "aggregated", "instances"))
-		for _, zone := range slices.Sorted(maps.Keys(page.Items)) {
-			if p.zones.MatchString(path.Base(zone)) {
-				p.add(&result, page.Items[zone].Instances)
-			}
-		}
-		for _, zone := range page.Unreachables {
-			if p.zones.MatchString(path.Base(zone)) {
-				unreachable = append(unreachable, path.Base(zone))
-			}
-		}
-		return page.NextPageToken, err
-	})
+	p.add(&result, instances)
 	p.token.ForgetIfRefused(err)
-	if err == nil && len(unreachable) > 0 {
-		err = fmt.Errorf("the API could not list %s", strings.Join(unreachable, ", "))
-	}
 	return result, err
+}
+
+// list asks only the zones that match, if it can find out which those are.
+func (p *provider) list(ctx context.Context, api compute, filter string) ([]instance, error) {
+	if p.args.Has("zone_pattern") {
+		zones, err := api.zones(ctx, p.args.Get("zone_pattern"))
+		if err == nil {
+			return api.inZones(ctx, slices.DeleteFunc(zones, func(zone string) bool { return !p.zones.MatchString(zone) }), filter)
+		}
+		// compute.zones.list is optional.
+		if restapi.ReasonOf(err) != retryjoin.ReasonAccessDenied && !restapi.HasStatus(err, http.StatusBadRequest) {
+			return nil, err
+		}
+	}
+	return api.inProject(ctx, p.zones.MatchString, filter)
+}
+
+// filter is what the API selects by. add checks the same again.
+func (p *provider) filter(withTag bool) string {
+	var terms []string
+	if withTag && p.args.Has("tag_value") {
+		terms = append(terms, fmt.Sprintf("tags.items:%q", p.args.Get("tag_value")))
+	}
+	if p.args.Has("label_key") {
+		terms = append(terms, fmt.Sprintf("labels.%s=%q", p.args.Get("label_key"), p.args.Get("label_value")))
+	}
+	if len(terms) == 2 {
+		return "(" + terms[0] + ") AND (" + terms[1] + ")"
+	}
+	return strings.Join(terms, "")
 }
 
 func (p *provider) describe(project string) string {

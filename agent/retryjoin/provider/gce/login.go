@@ -24,6 +24,7 @@ import (
 const (
 	readOnlyScope       = "https://www.googleapis.com/auth/compute.readonly"
 	maxCredentialsBytes = 1 << 20
+	outsideGCE          = "outside Compute Engine, set credentials_file= and project_name="
 )
 
 // credentials is what this package reads of a credentials file. The library reads the rest.
@@ -58,7 +59,7 @@ func (p *provider) login(ctx context.Context) (project, token string, err error)
 		return project, token, nil
 	}
 	// The VM's own project comes first, since a key may belong to another.
-	id, err := askMetadata(ctx, "project/project-id")
+	id, err := askMetadata(ctx, restapi.NewMetadataClient(restapi.MetadataTimeout, outsideGCE), "project/project-id")
 	if err != nil && file.ProjectID == "" {
 		return "", "", fmt.Errorf("find the project: %w", err)
 	}
@@ -109,7 +110,7 @@ func (c credentials) token(ctx context.Context) (*oauth2.Token, error) {
 }
 
 func metadataToken(ctx context.Context) (*oauth2.Token, error) {
-	body, err := askMetadata(ctx, "instance/service-accounts/default/token")
+	body, err := askMetadata(ctx, restapi.NewTokenClient(outsideGCE), "instance/service-accounts/default/token")
 	if restapi.HasStatus(err, http.StatusNotFound) {
 		return nil, &retryjoin.Error{Reason: retryjoin.ReasonNoCredentials, Err: errors.New("this VM has no service account"),
 			Hint: "attach one that has compute.instances.list, or set credentials_file="}
@@ -124,9 +125,9 @@ func metadataToken(ctx context.Context) (*oauth2.Token, error) {
 	return &token, nil
 }
 
-func askMetadata(ctx context.Context, path string) ([]byte, error) {
+func askMetadata(ctx context.Context, client *http.Client, path string) ([]byte, error) {
 	caller := restapi.Caller{
-		Client:     restapi.NewMetadataClient(restapi.MetadataTimeout, "outside Compute Engine, set credentials_file= and project_name="),
+		Client:     client,
 		Header:     http.Header{"Metadata-Flavor": {"Google"}},
 		Permission: "access to the metadata server",
 	}

@@ -67,6 +67,10 @@ func (p *provider) command() (argv, env []string, err error) {
 		case value == "":
 		case key.Name == "insecure" && notBool == nil && !on:
 			env = append(env, key.Env+"=") // the program takes any value, even "false", for true
+		case key.Name == "username" && p.name == "os": // go-discover's README spells it so, but the program reads only user_name
+			if !p.args.Has("user_name") {
+				argv = append(argv, "user_name="+quote(value))
+			}
 		case key.Secret && key.Env != "":
 			env = append(env, key.Env+"="+value)
 		default:

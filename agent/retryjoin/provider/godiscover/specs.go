@@ -31,7 +31,7 @@ func Specs() []retryjoin.Spec {
 			addressType("private_v4", "public_v4", "private_v6", "public_v6", "vpc_v4")),
 		spec("mdns", required("service"), key{Name: "domain"}, key{Name: "v4"}, key{Name: "v6"}),
 		spec("os", tagKey, tagValue, region, key{Name: "auth_url", Required: true, Env: "OS_AUTH_URL"},
-			key{Name: "user_name"}, secret("password", "OS_PASSWORD"), secret("token", "OS_AUTH_TOKEN"),
+			key{Name: "user_name"}, key{Name: "username"}, secret("password", "OS_PASSWORD"), secret("token", "OS_AUTH_TOKEN"),
 			key{Name: "project_id"}, key{Name: "project_name"}, key{Name: "domain_id"}, key{Name: "domain_name"},
 			key{Name: "insecure", Env: "OS_INSECURE"}),
 		spec("packet", key{Name: "project", Required: true, Env: "PACKET_PROJECT"}, secret("auth_token", "PACKET_AUTH_TOKEN"),

@@ -40,22 +40,20 @@ func (p *provider) fromFiles(paths []string) (*rest.Config, string, error) {
 	if paths = slices.DeleteFunc(paths, missing); len(paths) == 0 {
 		return nil, "", fmt.Errorf("%s does not exist, or is out of the agent's reach", name)
 	}
-	merged, err := (&clientcmd.ClientConfigLoadingRules{Precedence: paths}).Load()
+	files := &clientcmd.ClientConfigLoadingRules{Precedence: paths}
+	merged, err := files.Load()
 	if errors.Is(err, os.ErrPermission) {
 		return nil, "", fmt.Errorf("%s: %w", name, os.ErrPermission)
 	} else if err != nil {
 		// The parser's own message may quote the file, secrets included.
 		return nil, "", fmt.Errorf("%s cannot be parsed; `kubectl config view` shows why", name)
 	}
-	loader := clientcmd.NewNonInteractiveClientConfig(*merged, p.args.Get("context"), &clientcmd.ConfigOverrides{}, nil)
+	loader := clientcmd.NewNonInteractiveClientConfig(*merged, p.args.Get("context"), &clientcmd.ConfigOverrides{}, files)
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, "", fmt.Errorf("%s names no cluster; set its current-context, or context=", name)
 	} else if err != nil {
 		return nil, "", fmt.Errorf("%s: %w", name, err)
-	}
-	if config.ExecProvider != nil {
-		config.ExecProvider.StdinUnavailable = true
 	}
 	namespace, _, err := loader.Namespace()
 	return config, namespace, err

@@ -47,6 +47,8 @@ type provider struct {
 	args              retryjoin.Args
 	hostNetwork       bool
 	serviceAccountDir string
+	// held is the last credential from a plug-in or an OIDC issuer.
+	held credential
 }
 
 func newProvider(args retryjoin.Args, serviceAccountDir string) (retryjoin.Provider, error) {
@@ -63,7 +65,7 @@ func newProvider(args retryjoin.Args, serviceAccountDir string) (retryjoin.Provi
 	if _, err := fields.ParseSelector(args.Get("field_selector")); err != nil {
 		return nil, fmt.Errorf("field_selector: %w", err)
 	}
-	return &provider{args, hostNetwork, serviceAccountDir}, nil
+	return &provider{args: args, hostNetwork: hostNetwork, serviceAccountDir: serviceAccountDir}, nil
 }
 
 func (p *provider) Lookup(ctx context.Context) (retryjoin.Result, error) {
@@ -74,6 +76,9 @@ func (p *provider) Lookup(ctx context.Context) (retryjoin.Result, error) {
 		return result, noCredentials(err)
 	}
 	namespace = cmp.Or(p.args.Get("namespace"), namespace, "default")
+	if err := p.logIn(ctx, config); err != nil {
+		return result, err
+	}
 	client, server, err := p.connect(config)
 	if err != nil {
 		return result, noCredentials(err)
@@ -106,7 +111,26 @@ func (p *provider) Lookup(ctx context.Context) (retryjoin.Result, error) {
 		}
 		return page.Metadata.Continue, err
 	})
+	if restapi.HasStatus(err, http.StatusUnauthorized) {
+		p.held.expire()
+	}
+	if !p.args.Has("namespace") && namespace != "default" {
+		err = withNamespaceHint(result, err, namespace)
+	}
 	return result, err
+}
+
+// withNamespaceHint explains the failures that a string written for go-discover meets in another namespace.
+func withNamespaceHint(result retryjoin.Result, err error, namespace string) error {
+	hint := "with no namespace=, the agent searches its own, " + namespace + ", where go-discover searches default; " +
+		"if the servers are elsewhere, add namespace=default or their namespace"
+	if err == nil && len(result.Addrs)+len(result.Skipped) == 0 {
+		return &retryjoin.Error{Reason: retryjoin.ReasonNoAddresses, Hint: "check the selectors; " + hint, Err: errors.New("no addresses from " + result.Query)}
+	}
+	if refusal, ok := errors.AsType[*retryjoin.Error](err); ok && restapi.HasStatus(err, http.StatusForbidden) {
+		refusal.Hint += "; " + hint
+	}
+	return err
 }
 
 func (p *provider) connect(config *rest.Config) (*http.Client, *url.URL, error) {

@@ -38,14 +38,18 @@ func (t metadataTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 			err = fmt.Errorf("it is silent (%w)", ctx.Err())
 		}
 		cancel()
-		return nil, &retryjoin.Error{
-			Reason: retryjoin.ReasonMetadataUnreachable,
-			Hint:   t.hint,
-			Err:    fmt.Errorf("the metadata service at %s is unreachable: %w", req.URL.Host, err),
-		}
+		return nil, t.unreachable(req, err)
 	}
 	context.AfterFunc(ctx, cancel) // the deadline goes on covering the body
 	return resp, nil
+}
+
+func (t metadataTransport) unreachable(req *http.Request, err error) error {
+	return &retryjoin.Error{
+		Reason: retryjoin.ReasonMetadataUnreachable,
+		Hint:   t.hint,
+		Err:    fmt.Errorf("the metadata service at %s is unreachable: %w", req.URL.Host, err),
+	}
 }
 
 // TokenCache keeps an OAuth token from one look-up to the next. The zero value is empty.
