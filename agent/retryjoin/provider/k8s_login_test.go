@@ -2,10 +2,13 @@ package provider
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -13,6 +16,7 @@ import (
 
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/agent/retryjoin/cloudmock"
+	"example.com/muster/internal/pki"
 )
 
 func TestKubernetesSaysWhichNamespaceItChose(t *testing.T) {
@@ -101,6 +105,25 @@ func TestKubernetesExecPlugin(t *testing.T) {
 	fails(t, source, retryjoin.ReasonNoCredentials, "not found", "ask for it")
 	asUser(t, api, "token: "+canary+"2, "+execUser("no-such-program-anywhere"))
 	finds(t, source, "127.0.0.1:8301")
+}
+
+func TestKubernetesExecPluginMayGiveACertificate(t *testing.T) {
+	cloudmock.Isolate(t)
+	api := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"items":[{"status":{"phase":"Running","podIP":"127.0.0.1"}}]}`)
+	}))
+	api.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+	api.StartTLS()
+	defer api.Close()
+	pair, err := pki.NewCA(pki.CAOptions{Name: "user", NotAfter: time.Now().Add(time.Hour)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	output := fmt.Sprintf(`{"apiVersion":%q,"status":{"clientCertificateData":%q,"clientKeyData":%q}}`, execVersion, pair.Cert, pair.Key)
+	t.Setenv("KUBECONFIG", tempFile(t, fmt.Sprintf(`{current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}],
+  clusters: [{name: c, cluster: {server: %q, insecure-skip-tls-verify: true}}], users: [{name: u, user: {%s}}]}`,
+		api.URL, execUser(play(t, "print "+strconv.Quote(output))))))
+	finds(t, parse(t, "provider=k8s"), "127.0.0.1:8301")
 }
 
 func TestKubernetesOIDC(t *testing.T) {
