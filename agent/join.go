@@ -54,6 +54,7 @@ func (a *Agent) startJoiners(context.Context) error {
 			settings: func(c *config.Config) config.Join { return c.JoinWAN },
 		}
 		a.prepareLoop(a.wan, "retry_join_wan", wanMemoryFile, func() {})
+		a.wan.memory.except = a.config.Datacenter
 	}
 	a.declareMetrics()
 	return nil

@@ -27,6 +27,8 @@ const (
 type memory struct {
 	dir  *datadir.Dir
 	file string
+	// except is a datacenter whose servers are not worth seeking: on the WAN, the LAN pool brings this one's.
+	except string
 
 	mu    sync.Mutex
 	known knownServers
@@ -73,9 +75,11 @@ func (m *memory) follow(ctx context.Context, pool *gossip.Pool) error {
 func (m *memory) update(pool *gossip.Pool) (known knownServers, news bool) {
 	var alive, failed []netip.AddrPort
 	self, clusterID := pool.Self().Name, gossip.ClusterID(pool.Cluster())
+	company := false
 	for _, s := range pool.Servers() {
+		company = company || (s.Name != self && s.Status == gossip.Alive)
 		switch {
-		case s.Name == self || s.Status == gossip.Left:
+		case s.Name == self || s.Status == gossip.Left || s.Datacenter == m.except:
 		case s.Status == gossip.Alive:
 			alive = append(alive, s.Addr)
 		default:
@@ -88,7 +92,7 @@ func (m *memory) update(pool *gossip.Pool) (known knownServers, news bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	// With none alive there is no news: the last run may have known more.
-	if news = len(alive) > 0 && (clusterID != m.known.ClusterID || !slices.Equal(addrs, m.known.Addrs)); news {
+	if news = company && (clusterID != m.known.ClusterID || !slices.Equal(addrs, m.known.Addrs)); news {
 		m.known.Addrs, m.known.ClusterID = addrs, clusterID
 	}
 	return m.known, news

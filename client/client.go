@@ -124,6 +124,9 @@ func (c *Client) Standing() standing.Standing {
 	for _, s := range c.lan.Servers() {
 		if s.Status == gossip.Alive && !s.Live() {
 			st.Others--
+		} else if len(servers) == 0 && s.Live() && (s.Cluster == "" || gossip.ClusterID(s.Cluster) == st.ClusterID) {
+			// This agent follows a recovered server a moment before gossip brings that server's new tags.
+			st.ServersAlive, st.Waiting = st.ServersAlive+1, "gossip to confirm the server"
 		}
 	}
 	names := map[string]string{}

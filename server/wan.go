@@ -148,11 +148,10 @@ func (s *Server) explainRemote(ctx context.Context, m gossip.Member, err error) 
 
 // WANStanding counts as joined once a server of another datacenter is alive.
 func (s *Server) WANStanding() standing.Standing {
-	st := standing.Standing{Server: true, ServersAlive: 1, Faults: append(s.wan.Faults(), s.wanFaults.List()...), Notices: s.wan.Notices()}
+	st := standing.Standing{Server: true, ServersAlive: s.wan.Size(), Faults: append(s.wan.Faults(), s.wanFaults.List()...), Notices: s.wan.Notices()}
 	live := slices.DeleteFunc(s.wan.Servers(), func(m gossip.Member) bool { return !m.Live() })
 	if slices.ContainsFunc(live, func(m gossip.Member) bool { return m.Datacenter != s.datacenter }) {
-		st.Phase, st.ServersAlive = standing.Joined, s.wan.Size()
-		st.Others = st.ServersAlive - 1
+		st.Phase, st.Others = standing.Joined, st.ServersAlive-1
 	}
 	if f := s.rivals(live); f != nil {
 		st.Faults = append(st.Faults, *f)

@@ -65,7 +65,8 @@ func Diagnose(s Status) Finding {
 	}
 	weigh := func(f Finding) { consider(f, catalog[f.Reason].weight) }
 	joined := s.State == StateJoined
-	alone := s.ServersAlive == 0 || (s.Server && s.ServersAlive == 1)
+	// On the WAN, the servers of this datacenter are alive but are not other members.
+	alone := s.ServersAlive == 0 || (s.Server && (s.ServersAlive == 1 || s.OtherMembers == 0))
 
 	foundSelf, foundOthers := false, false
 	for _, source := range s.Sources {
@@ -93,15 +94,17 @@ func Diagnose(s Status) Finding {
 			consider(Finding{f.Reason, source.Source + ": " + f.Detail, f.Hint}, weight)
 		}
 	}
+	founder := false
 	for _, f := range s.Findings {
-		// For a server that has met no other, why it has not is the news.
-		if f.Reason != ReasonQuorumShort || joined || !alone || len(s.Sources) == 0 {
+		founder = founder || (f.Reason == ReasonQuorumShort && s.Server && s.ServersExpected > 0)
+		// For a server that has met nobody, why it has not is the news.
+		if f.Reason != ReasonQuorumShort || joined || !alone || len(s.Sources) == 0 || s.OtherMembers > 0 {
 			weigh(f)
 		}
 	}
-	// A server that is founding a cluster by itself misses nobody.
-	seeking := !joined && s.State != StateBootstrapping && (!s.Server || s.ServersExpected != 1)
-	if seeking && alone && s.OtherMembers > 0 {
+	// A server that is founding a cluster by itself misses nobody, and one that has a cluster names the voters that it misses.
+	seeking := !joined && s.State != StateBootstrapping && (!s.Server || (s.ServersExpected != 1 && s.ClusterID == ""))
+	if seeking && alone && s.OtherMembers > 0 && !founder {
 		weigh(Finding{ReasonNoServers, fmt.Sprintf("%s reached, and none is a live server", count(s.OtherMembers, "other member was", "other members were")),
 			fmt.Sprintf("start the servers, or make %s find them and not only clients", s.Setting)})
 	}
