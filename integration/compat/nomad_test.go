@@ -44,9 +44,10 @@ const nomadJob = `job %[1]q {
   group "g" {
     task "t" {
       driver = "raw_exec"
+      consul {}
       config {
         command = "/bin/sh"
-        args    = ["-c", "while [ -e local/rendered ]; do sleep 0.2; done"]
+        args    = ["-c", "echo $CONSUL_TOKEN > local/token; while [ -e local/rendered ]; do sleep 0.2; done"]
       }
       template {
         destination = "local/rendered"
@@ -84,22 +85,72 @@ const nomadJob = `job %[1]q {
   }
 }`
 
-// nomadHome returns a directory and a copy of Nomad that the returned user can reach.
+// nomadHome is a directory and a copy of Nomad that its user can reach.
 // As root, Nomad would make cgroups and mounts on the host, so it runs as nobody.
-func nomadHome(t *testing.T) (dir, binary string, user *syscall.Credential) {
+type nomadHome struct {
+	t           *testing.T
+	cluster     *harness.Cluster
+	dir, binary string
+	user        *syscall.Credential
+}
+
+func newNomadHome(t *testing.T, c *harness.Cluster) nomadHome {
 	if os.Getuid() != 0 {
-		return t.TempDir(), program(t, "nomad"), nil
+		return nomadHome{t, c, t.TempDir(), program(t, "nomad"), nil}
 	}
 	const nobody = 65534
 	dir, err := os.MkdirTemp("", "nomad")
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	must(t, os.Chown(dir, nobody, nobody))
-	binary = filepath.Join(dir, "nomad")
+	binary := filepath.Join(dir, "nomad")
 	if r := harness.Exec(t, nil, "install", "-m", "755", program(t, "nomad"), binary); r.Code != 0 {
 		t.Fatal(r.Output())
 	}
-	return dir, binary, &syscall.Credential{Uid: nobody, Gid: nobody}
+	return nomadHome{t, c, dir, binary, &syscall.Credential{Uid: nobody, Gid: nobody}}
+}
+
+// start returns an agent and the URL of its API. settings go into its consul block.
+func (h nomadHome) start(name, consul, settings, role string) (*daemon, string) {
+	ip, config := h.cluster.NextIP().String(), filepath.Join(h.dir, name+".hcl")
+	harness.WriteFile(h.t, config, fmt.Sprintf(`name = %q
+		data_dir = %q
+		bind_addr = %[3]q
+		disable_update_check = true
+		advertise { http = %[3]q, rpc = %[3]q, serf = %[3]q }
+		consul {
+		  address = %q
+		  %s
+		}
+		%s`, name, filepath.Join(h.dir, name), ip, consul, settings, role))
+	must(h.t, os.Chmod(config, 0o644))
+	return startDaemon(h.t, h.user, h.binary, "agent", "-config", config), "http://" + ip + ":4646/v1/"
+}
+
+// taskFile waits for a file of the one task, and returns its text.
+func (h nomadHome) taskFile(name string) (text string) {
+	harness.Eventually(h.t, "the task's file "+name, func() error {
+		files, _ := filepath.Glob(filepath.Join(h.dir, "client/alloc/*/t/local", name))
+		if len(files) != 1 {
+			return fmt.Errorf("there are %q", files)
+		}
+		data, err := os.ReadFile(files[0])
+		text = strings.TrimSpace(string(data))
+		return harness.Expect(text != "", "it is empty (%v)", err)
+	})
+	return text
+}
+
+func runJob(t *testing.T, nomad, name string) {
+	site := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	t.Cleanup(site.Close)
+	status, job, err := fetch("POST", nomad+"jobs/parse", encode(object{"JobHCL": fmt.Sprintf(nomadJob, name, strings.Split(site.URL, ":")[2])}))
+	if err == nil && status == http.StatusOK {
+		status, job, err = fetch("POST", nomad+"jobs", `{"Job":`+job+`}`)
+	}
+	if status != http.StatusOK {
+		t.Fatal(job, err)
+	}
 }
 
 // requestCounter is a proxy that counts requests by path.
@@ -134,42 +185,16 @@ func TestNomadFindsItsServerAndRunsAHealthyService(t *testing.T) {
 	t.Parallel()
 	c, agent := cluster(t)
 	agent.Put("greeting", "hello")
-	dir, binary, user := nomadHome(t)
-	start := func(name, consul, role string) (*daemon, string) {
-		ip, config := c.NextIP().String(), filepath.Join(dir, name+".hcl")
-		harness.WriteFile(t, config, fmt.Sprintf(`name = %q
-			data_dir = %q
-			bind_addr = %[3]q
-			disable_update_check = true
-			advertise { http = %[3]q, rpc = %[3]q, serf = %[3]q }
-			consul { address = %q }
-			%s`, name, filepath.Join(dir, name), ip, consul, role))
-		must(t, os.Chmod(config, 0o644))
-		return startDaemon(t, user, binary, "agent", "-config", config), "http://" + ip + ":4646/v1/"
-	}
-	_, nomad := start("server", agent.Addr(8500), nomadServer)
+	home := newNomadHome(t, c)
+	_, nomad := home.start("server", agent.Addr(8500), "", nomadServer)
 	waitFor(agent, "/v1/health/service/nomad?passing&tag=rpc", "4647")
 	requests := countRequests(agent)
-	client, _ := start("client", requests.addr, nomadClient)
+	client, _ := home.start("client", requests.addr, "", nomadClient)
 	waitForURL(t, nomad+"nodes", `"Status":"ready"`)
 
-	site := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	defer site.Close()
-	status, job, err := fetch("POST", nomad+"jobs/parse", encode(object{"JobHCL": fmt.Sprintf(nomadJob, "web", strings.Split(site.URL, ":")[2])}))
-	if err == nil && status == http.StatusOK {
-		status, job, err = fetch("POST", nomad+"jobs", `{"Job":`+job+`}`)
-	}
-	if status != http.StatusOK {
-		t.Fatal(job, err)
-	}
+	runJob(t, nomad, "web")
 	waitFor(agent, "/v1/health/service/web?passing&tag=v1", `"Type":"http"`, `"Type":"ttl"`)
-	files, _ := filepath.Glob(filepath.Join(dir, "client/alloc/*/t/local/rendered"))
-	if len(files) != 1 {
-		t.Fatalf("the template made %q", files)
-	}
-	text, err := os.ReadFile(files[0])
-	must(t, err)
-	harness.Contains(t, string(text), "hello 4647")
+	harness.Contains(t, home.taskFile("rendered"), "hello 4647")
 
 	// Nomad compares its services with the agent's every 30 s, and registers again any that differ.
 	registered, syncs := requests.count("service/register")+requests.count("check/register"), requests.count("services")
@@ -180,7 +205,7 @@ func TestNomadFindsItsServerAndRunsAHealthyService(t *testing.T) {
 		return nil
 	})
 	// The removal is part of a later sync, so that one has ended by then.
-	_, _, err = fetch("DELETE", nomad+"job/web", "")
+	_, _, err := fetch("DELETE", nomad+"job/web", "")
 	must(t, err)
 	waitFor(agent, "/v1/catalog/service/web?pretty", "[]\n")
 	if again := requests.count("service/register") + requests.count("check/register") - registered; again != 0 {
@@ -188,7 +213,7 @@ func TestNomadFindsItsServerAndRunsAHealthyService(t *testing.T) {
 	}
 	waitForURL(t, nomad+"job/web/allocations", `"ClientStatus":"complete"`)
 	for line := range strings.Lines(client.output()) {
-		if strings.Contains(line, "[WARN]") && strings.Contains(line, "consul") && strings.Contains(line, "fingerprint") {
+		if strings.Contains(line, "[WARN]") && strings.Contains(line, "consul") && (strings.Contains(line, "fingerprint") || strings.Contains(line, "TLSSkipVerify")) {
 			t.Error(line)
 		}
 	}
