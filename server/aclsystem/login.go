@@ -56,7 +56,7 @@ func (s *System) login(ctx context.Context, c *dispatch.Context, q calls.ACLLogi
 		return err
 	})
 	if err != nil {
-		s.opts.Logger.Debug("refused a login", "method", m.Name, "error", err)
+		s.opts.Logger.Debug("refused a login", "method", m.Name, "values", id.Values, "lists", id.Lists, "error", err)
 		return nil, err
 	}
 	args.Token.Description = description
