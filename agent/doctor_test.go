@@ -27,7 +27,7 @@ func TestDoctorKnowsWhichPortsAreUnauthenticated(t *testing.T) {
 			t.Fatal(err)
 		}
 		var open []string
-		for _, p := range portsOf(c, tc.dnsToken, tc.defaultToken) {
+		for _, p := range portsOf(c, aclSettings(c), tc.dnsToken, tc.defaultToken) {
 			if p.Guard == "" {
 				open = append(open, p.Use)
 			}

@@ -82,8 +82,8 @@ func TestWhatIsStoredAndSentKeepsItsNameAndSaysItsLevel(t *testing.T) {
 	for _, c := range commands {
 		s.add(fmt.Sprintf("command %02d", c.Code), c.Argument, c.Since, nil)
 	}
-	for name, row := range tables {
-		s.add("table "+name, row, capability.V1, nil)
+	for _, table := range tables {
+		s.add("table "+table.Name, table.Row, table.Since, nil)
 	}
 	for _, m := range server.Methods() {
 		s.add("request "+m.Name, m.Request, m.Since, nil)

@@ -57,7 +57,7 @@ func TestEveryKeyFillsItsField(t *testing.T) {
 	readers := newOfflineLoader(Options{}).schema.readers
 	for i, s := range Default().settings() {
 		if _, ok := readers[s.key]; !ok {
-			if s.key != "-dev" && s.key != "tls.https.verify_server_hostname" {
+			if s.key != "-dev" && s.key != "tls.https.verify_server_hostname" && s.key != "auto_config.authorization.static" {
 				t.Errorf("the tag %q names no key", s.key)
 			}
 			continue

@@ -264,7 +264,7 @@ func TestWarnings(t *testing.T) {
 	for args, want := range map[string]string{
 		`-hcl=connect { enabled = true }`:                     ":1: connect is ignored: Muster has no service mesh",
 		`-hcl=telemetry { statsd_address = "x" }`:             "telemetry.statsd_address is ignored",
-		`-hcl=auto_config { enabled = false }`:                "auto_config is ignored",
+		`-hcl=auto_config { auth_method = "m" }`:              "does nothing until auto_config.enabled",
 		`-hcl=service { name = "a" connect { sidecar = 1 } }`: "service.connect is ignored",
 		`-hcl=acl { default_policy = "deny" }`:                "protects nothing",
 		`-hcl=acl { enable_token_replication = false }`:       "are always replicated",

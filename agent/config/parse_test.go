@@ -172,7 +172,7 @@ func TestBadSettings(t *testing.T) {
 		`ports { https = 8501 }`:                          ":1: ports.https needs cert_file",
 		`tls_cipher_suites = "RC5"`:                       ":1: tls_cipher_suites has an unknown suite",
 		`server = true auto_encrypt { tls = true }`:       ":1: auto_encrypt.tls is for clients",
-		`auto_config { enabled = true intro_token = "§"}`: ":1: auto_config is not supported, and is not safe to ignore",
+		`auto_config { enabled = true intro_token = "§"}`: ":1: auto_config.enabled needs auto_config.ca_pin",
 		`segment = "alpha"`:                               ":1: segment is not supported, and is not safe to ignore",
 		`retry_join_ec2 { tag_key = "a" }`:                `:1: retry_join_ec2 is not supported, and is not safe to ignore: write retry_join = ["provider=aws`,
 		`partition = "team"`:                              `:1: partition must be "default"`,

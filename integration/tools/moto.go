@@ -25,9 +25,6 @@ from moto.moto_api import state_manager
 addresses = iter(sys.argv[2:])
 moto.ecs.models.random_private_ip = lambda *a, **k: next(addresses)
 state_manager.set_transition("ecs::task", {"progression": "manual", "times": 10**9})
-# A container's cpu and memory are strings in ECS, and the SDK refuses moto's numbers.
-for field in "cpu", "memory":
-    setattr(moto.ecs.models.Container, field, property(lambda self: "256", lambda self, value: None))
 moto.server.main(["-H", "127.0.0.1", "-p", sys.argv[1]])
 `
 

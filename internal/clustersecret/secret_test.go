@@ -28,7 +28,9 @@ func TestWhatASecretGivesNeverChanges(t *testing.T) {
 		t.Fatal(err)
 	}
 	got := fmt.Sprintf("%s %.8x %x %s %s %s", pki.PinOf(cert), sha256.Sum256([]byte(ca.Cert)), s.GossipKey(), s.ManagementToken(), s.DNSToken(), s.ServerToken("s1"))
-	const want = "WANT"
+	const want = "sha256:1ab68bced403d7c07c9e21f6e46cee6eae77332cf692dfa4aea0a9a7b849eba7 942280650732ddb2 " +
+		"0bca186a07d28fc06a989c4a7a589b409f55f3ecfbc999d0b1b9c25d41030bac dd2ce796-1428-34d3-9e4a-091b32c63173 " +
+		"f016802d-b199-f840-fead-370e532af831 muster-server-czE.171a5625-36b6-a305-9c3d-c69ba8c9c731"
 	if got != want {
 		t.Errorf("got %s", got)
 	}

@@ -13,16 +13,23 @@ type CommandInfo struct {
 	Argument reflect.Type
 }
 
-// Schema lists the commands, and the type of each table's rows by its name.
-func Schema() (commands []CommandInfo, tables map[string]reflect.Type) {
-	tables = map[string]reflect.Type{}
+// TableInfo describes a table, for audits.
+type TableInfo struct {
+	Name  string
+	Since capability.Level
+	Row   reflect.Type
+}
+
+// Schema lists the commands and the tables. No table is older than the oldest command of its domain.
+func Schema() (commands []CommandInfo, tables []TableInfo) {
 	for _, d := range domains() {
+		since := capability.Current
 		for _, c := range d.commands {
-			commands = append(commands, c.describe())
+			commands, since = append(commands, c.describe()), min(since, c.describe().Since)
 		}
 		for _, t := range d.tables {
 			name, row := t.Describe()
-			tables[name] = row
+			tables = append(tables, TableInfo{name, since, row})
 		}
 	}
 	return commands, tables

@@ -105,6 +105,9 @@ func (p *provider) clients(ctx context.Context) (clients, error) {
 		}),
 		ecs: ecs.NewFromConfig(cfg, func(o *ecs.Options) {
 			useEndpoint(ecsURL, &o.BaseEndpoint, &o.EndpointOptions.UseDualStackEndpoint, &o.EndpointOptions.UseFIPSEndpoint)
+			if o.BaseEndpoint != nil {
+				o.HTTPClient = emulatorClient{o.HTTPClient}
+			}
 		}),
 	}, nil
 }
