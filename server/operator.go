@@ -57,6 +57,7 @@ func (s *Server) registerOperator() {
 	dispatch.Live(s.calls, calls.AutopilotHealth, dispatch.Always[rpc.None](read), func(ctx context.Context, _ *dispatch.Context, _ rpc.None) (model.ClusterHealth, error) {
 		return s.replica.Health(ctx, s.address)
 	})
+	s.registerReports()
 }
 
 func (s *Server) raftConfiguration() model.RaftConfiguration {

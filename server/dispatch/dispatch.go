@@ -65,6 +65,7 @@ type Dispatcher struct {
 	usage    ledger
 	limiter  atomic.Pointer[fair.Limiter]
 	observer atomic.Pointer[Observer]
+	blocked  atomic.Int64
 }
 
 // New returns a Dispatcher with no handlers.
@@ -90,6 +91,7 @@ func (d *Dispatcher) Call(ctx context.Context, req *rpc.Request) (*rpc.Response,
 	r := d.routes[req.Method]
 	switch {
 	case r == nil:
+		d.noteUnreadable()
 		return nil, rpc.Errorf(rpc.Unsupported, "this server does not know the call %.64q; upgrade the servers before the clients", req.Method)
 	case req.From.Unverified && !r.Unverified:
 		return nil, rpc.Errorf(rpc.Denied, "Permission denied: %v", tlsconf.ErrNoCertificate)
@@ -98,6 +100,7 @@ func (d *Dispatcher) Call(ctx context.Context, req *rpc.Request) (*rpc.Response,
 	case r.Kind == KindPeer || r.Kind == KindDirect:
 		return r.serve(ctx, req)
 	case req.Write != (r.Kind == KindWrite):
+		d.noteUnreadable()
 		return nil, rpc.Errorf(rpc.Invalid, "%s was sent as the wrong kind of call", req.Method)
 	}
 	began := time.Now()
@@ -152,7 +155,7 @@ func (d *Dispatcher) hold(ctx context.Context, r *route, req *rpc.Request) (*rpc
 func (d *Dispatcher) attempt(ctx context.Context, r *route, req *rpc.Request) (*rpc.Response, error) {
 	switch {
 	case d.opts.Cluster.Leading() || (d.freshEnough(req) && d.catchUp(ctx, req.MinIndex)):
-		return r.serve(ctx, req)
+		return d.serveHere(ctx, r, req)
 	case req.Forwarded:
 		return nil, rpc.ErrNoLeader
 	}

@@ -208,6 +208,7 @@ func admit[Q any](d *Dispatcher, v *db.View, req *rpc.Request, rule Rule[Q]) (*C
 		return nil, q, rpc.Errorf(rpc.TooLarge, "the request holds more than %d values; split it", maxValues)
 	}
 	if err := codec.Decode(req.Body, &q); err != nil {
+		d.noteUnreadable()
 		return nil, q, rpc.Errorf(rpc.Invalid, "the body of %s is malformed", req.Method)
 	}
 	c := &Context{View: v, Authz: acl.Fixed(false), Options: req.Options, filters: d.filters}

@@ -55,6 +55,8 @@ func (d *Dispatcher) read(ctx context.Context, req *rpc.Request, find findFunc) 
 	if req.MinIndex == 0 || first.Index > req.MinIndex || (req.Have != rpc.Digest{} && req.Have != first.Digest) {
 		return d.respond(ctx, req, last)
 	}
+	d.blocked.Add(1)
+	defer d.blocked.Add(-1)
 	// The jitter keeps watchers that started together from all timing out together.
 	wait := d.waitFor(req)
 	timeout := time.NewTimer(wait + rand.N(wait/16+1))

@@ -128,17 +128,6 @@ func (d *Dispatcher) Refused() int64 {
 	return d.usage.last.refused + d.usage.now.refused
 }
 
-// Observer is told of calls as they happen. Its functions must be quick.
-type Observer struct {
-	// Done gets each call to a known method as it returns.
-	Done func(req *rpc.Request, took time.Duration, err error)
-	// OverRate gets each call that is past the limit with this config key.
-	OverRate func(key, mode string)
-}
-
-// Observe sets the one Observer.
-func (d *Dispatcher) Observe(o Observer) { d.observer.Store(&o) }
-
 func (d *Dispatcher) account(req *rpc.Request, began time.Time, resp *rpc.Response, err error) {
 	cost := model.Cost{Calls: 1, Bytes: int64(len(req.Body))}
 	if rpc.Shed(err) {

@@ -26,6 +26,8 @@ func Routes() []httpapi.Route {
 		{Method: http.MethodGet, Path: "/v1/operator/autopilot/configuration", Access: server, Handle: get(calls.AutopilotGet)},
 		{Method: http.MethodPut, Path: "/v1/operator/autopilot/configuration", Access: server, Handle: setAutopilot},
 		{Method: http.MethodGet, Path: "/v1/operator/autopilot/health", Access: server, Handle: health},
+		{Method: http.MethodGet, Path: "/v1/operator/autopilot/state", Access: server, Handle: autopilotState},
+		{Method: http.MethodGet, Path: "/v1/operator/usage", Access: server, Handle: usage},
 		{Method: http.MethodGet, Path: keyringPath, Access: server, Handle: keyring(calls.KeyringList)},
 		{Method: http.MethodPost, Path: keyringPath, Access: server, Handle: keyring(calls.KeyringInstall)},
 		{Method: http.MethodPut, Path: keyringPath, Access: server, Handle: keyring(calls.KeyringUse)},

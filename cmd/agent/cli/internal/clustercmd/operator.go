@@ -30,6 +30,8 @@ func operatorCommands() []command.Command {
 		{Name: "operator raft transfer-leader", Summary: "Hand leadership to another voter", Setup: setupTransferLeader},
 		{Name: "operator autopilot get-config", Summary: "Show the autopilot settings in force", Setup: setupAutopilotGet},
 		{Name: "operator autopilot set-config", Summary: "Change autopilot settings; they then outrank the config files", Setup: setupAutopilotSet},
+		{Name: "operator autopilot state", Summary: "Show each server's health, release, lag and disk, as the leader sees them", Setup: setupAutopilotState},
+		{Name: "operator usage instances", Summary: "Count the nodes, services, instances, keys and sessions", Setup: setupUsage},
 	}
 }
 
