@@ -7,13 +7,15 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
-	"net/http"
 	"os"
 	"time"
 
 	"example.com/muster/agent/config"
 	"example.com/muster/agent/dnsapi"
+	"example.com/muster/agent/httpapi"
+	"example.com/muster/agent/internal/auditlog"
 	"example.com/muster/agent/internal/httpguard"
+	"example.com/muster/agent/internal/logging"
 	"example.com/muster/agent/watch"
 )
 
@@ -34,10 +36,34 @@ func (a *Agent) startListeners(context.Context) error {
 	if err := a.startDNS(); err != nil {
 		return err
 	}
+	if err := a.openAudit(); err != nil {
+		return err
+	}
 	return a.startHTTP(api)
 }
 
-func (a *Agent) startHTTP(api http.Handler) error {
+func (a *Agent) openAudit() error {
+	c := a.config.Audit
+	if !c.Enabled {
+		return nil
+	}
+	o := auditlog.Options{
+		File:         logging.FileOptions{Path: c.Path, Mode: c.Mode, MaxBytes: c.RotateBytes, MaxAge: c.RotateDuration, MaxFiles: c.RotateMaxFiles},
+		IncludeReads: c.IncludeReads, Logger: a.log.Named("audit"), Metrics: a.metrics,
+	}
+	if a.config.ACL.Enabled {
+		o.Tokens = a.node
+	}
+	log, err := auditlog.Open(o)
+	if err != nil {
+		return err
+	}
+	a.audit.Store(log)
+	a.onClose(log.Close)
+	return nil
+}
+
+func (a *Agent) startHTTP(api *httpapi.Handler) error {
 	c := a.config
 	a.guard = httpguard.New(httpguard.Options{
 		MaxConnsPerClient: c.Limits.HTTPMaxConnsPerClient, MaxHeaderBytes: c.HTTP.MaxHeaderBytes, HeaderTimeout: c.Limits.HTTPHeaderTimeout,
@@ -46,6 +72,7 @@ func (a *Agent) startHTTP(api http.Handler) error {
 		AllowedHosts: c.HTTP.AllowedHosts, Node: c.Node.Name, Domain: c.DNS.Domain, Logger: a.log.Named("http"),
 	})
 	srv, serving := a.guard.Server(api), newGroup(a.end)
+	srv.Handler = api.Traced(srv.Handler, httpapi.Tracing{Audit: a.audit.Load(), Debugging: a.log.Debugging})
 	a.onClose(func() error {
 		serving.cancel()
 		ctx, cancel := context.WithTimeout(context.Background(), httpGrace)
@@ -89,9 +116,8 @@ func listen(addr config.Listener) (net.Listener, error) {
 }
 
 func (a *Agent) startDNS() error {
-	c, d := a.config, a.config.DNS
 	var listeners []dnsapi.Listener
-	for _, addr := range c.Network.DNS {
+	for _, addr := range a.config.Network.DNS {
 		l, err := dnsapi.Listen(addr.String())
 		if err != nil {
 			for _, open := range listeners {
@@ -104,18 +130,27 @@ func (a *Agent) startDNS() error {
 	if len(listeners) == 0 {
 		return nil
 	}
-	serving := newGroup(a.end)
-	serving.run(dnsapi.New(dnsapi.Options{
-		Listeners: listeners, RPC: a.rpc, Datacenter: c.Datacenter, Node: c.Node.Name, Token: a.tokens.DNS,
-		TranslateWANAddrs: c.Network.TranslateWANAddrs, Logger: a.log.Named("dns"), Metrics: a.metrics,
-		Domain: d.Domain, AltDomain: d.AltDomain, Recursors: d.Recursors, RecursorTimeout: d.RecursorTimeout,
-		AllowStale: d.AllowStale, MaxStale: d.MaxStale, NodeTTL: d.NodeTTL, ServiceTTL: d.ServiceTTL, EnableTruncate: d.EnableTruncate,
-		OnlyPassing: d.OnlyPassing, UDPAnswerLimit: d.UDPAnswerLimit, ARecordLimit: d.ARecordLimit,
-		DisableCompression: d.DisableCompression, NodeMetaTXT: d.NodeMetaTXT, SOA: dnsapi.SOA(d.SOA),
-	}).Run)
+	o := a.dnsOptions(a.config.DNS)
+	o.Listeners = listeners
+	server, serving := dnsapi.New(o), newGroup(a.end)
+	a.dns.Store(server)
+	serving.run(server.Run)
 	a.onClose(func() error {
 		serving.stop()
 		return nil
 	})
 	return nil
+}
+
+// dnsOptions keeps the domains of the start, since the names in certificates depend on them.
+func (a *Agent) dnsOptions(d config.DNS) dnsapi.Options {
+	c := a.config
+	return dnsapi.Options{
+		RPC: a.rpc, Datacenter: c.Datacenter, Node: c.Node.Name, Token: a.tokens.DNS,
+		TranslateWANAddrs: c.Network.TranslateWANAddrs, Logger: a.log.Named("dns"), Metrics: a.metrics,
+		Domain: c.DNS.Domain, AltDomain: c.DNS.AltDomain, Recursors: d.Recursors, RecursorTimeout: d.RecursorTimeout,
+		AllowStale: d.AllowStale, MaxStale: d.MaxStale, NodeTTL: d.NodeTTL, ServiceTTL: d.ServiceTTL, EnableTruncate: d.EnableTruncate,
+		OnlyPassing: d.OnlyPassing, UDPAnswerLimit: d.UDPAnswerLimit, ARecordLimit: d.ARecordLimit,
+		DisableCompression: d.DisableCompression, NodeMetaTXT: d.NodeMetaTXT, SOA: dnsapi.SOA(d.SOA),
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"example.com/muster/agent/internal/auditlog"
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/rpc"
 )
@@ -23,6 +24,7 @@ type Call struct {
 
 	handler *Handler
 	route   *Route
+	audit   *auditlog.Entry
 	// isRead is set by ReadOptions, and cursor by ReadChanges.
 	isRead, cursor bool
 	// bodyCost is what the request's body has taken of the handler's room for them.

@@ -6,7 +6,6 @@ package httpapi
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"example.com/muster/agent/internal/auditlog"
 	"example.com/muster/agent/internal/telemetry"
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/filter"
@@ -88,6 +88,7 @@ func (h *Handler) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	defer h.active.Add(-1)
 	routes, rest := h.router.match(r.URL.Path)
 	route := find(routes, r.Method)
+	t, _ := out.(*trace)
 	var err error
 	switch {
 	case routes == nil:
@@ -98,15 +99,18 @@ func (h *Handler) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Allow", allowed(routes))
 		err = Errorf(http.StatusMethodNotAllowed, "method %s not allowed", r.Method)
 	default:
-		err = h.serve(w, r, route, rest)
+		err = h.serve(w, r, route, rest, t)
 	}
 	if err != nil {
-		h.fail(w, r, route, err)
+		h.fail(w, err)
+	}
+	if t != nil {
+		t.err = err
 	}
 	h.meter.record(r, route, w.status, err, began)
 }
 
-func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route *Route, rest string) (err error) {
+func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route *Route, rest string, t *trace) (err error) {
 	defer recoverHalt(&err)
 	c := &Call{Writer: w, Request: r, Rest: rest, RPC: h.opts.RPC, handler: h, route: route}
 	defer c.freeBody()
@@ -119,7 +123,10 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route *Route, re
 			return BadRequest("the filter is nested too deeply: the limit is %d parentheses (limits.filter_max_depth)", most)
 		}
 	}
-	c.Token = h.token(c)
+	if c.Token = h.token(c); t != nil {
+		c.audit = t.begin(r, auditlog.Caller{Token: c.Token, ACL: h.opts.ACL})
+		c.RPC = c.audit.Watch(c.RPC)
+	}
 	if needs := route.Access.needs; needs != nil {
 		if err := c.Require(needs...); err != nil {
 			return err
@@ -143,12 +150,7 @@ func (h *Handler) token(c *Call) string {
 	return h.opts.DefaultToken()
 }
 
-func (h *Handler) fail(w http.ResponseWriter, r *http.Request, route *Route, err error) {
-	status := statusOf(err)
-	// The route's pattern stands in for the URL, which may hold a token or a join string.
-	if route != nil && !errors.Is(err, context.Canceled) {
-		h.opts.Logger.Debug("request failed", "method", r.Method, "route", route.Path, "status", status, "error", err)
-	}
+func (h *Handler) fail(w http.ResponseWriter, err error) {
 	if rpc.Shed(err) {
 		w.Header().Set("Retry-After", "1")
 		// The connections of a crowd that has been turned away would go on taking the memory that this saves.
@@ -158,7 +160,7 @@ func (h *Handler) fail(w http.ResponseWriter, r *http.Request, route *Route, err
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(status)
+	w.WriteHeader(statusOf(err))
 	_, _ = io.WriteString(w, err.Error())
 }
 

@@ -80,6 +80,14 @@ func (rt *router) match(path string) (routes []*Route, rest string) {
 	return nil, ""
 }
 
+// pattern returns the Path of the routes that match, or "".
+func (rt *router) pattern(path string) string {
+	if routes, _ := rt.match(path); routes != nil {
+		return routes[0].Path
+	}
+	return ""
+}
+
 func find(routes []*Route, method string) *Route {
 	for _, r := range routes {
 		if r.Method == method {

@@ -1,4 +1,4 @@
-// Package logging builds the agent's logger: console output, a rotating file,
+// Package logging builds the agent's logger: console output, a rotating file, syslog,
 // and live streams for /v1/agent/monitor.
 package logging
 
@@ -7,6 +7,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -29,14 +30,22 @@ type Options struct {
 	RotateDuration time.Duration
 	// RotateMaxFiles is how many older files are kept. 0 keeps all, and -1 none.
 	RotateMaxFiles int
+
+	Syslog Syslog
 }
 
 // Logger is the root logger. SetLevel also reaches every logger derived from it.
 type Logger struct {
 	hclog.InterceptLogger
-	file   *logFile
+	file   *File
 	recent *ring
+	syslog *syslogSender
+	// debugMonitors counts the monitors that want debug lines.
+	debugMonitors atomic.Int32
 }
+
+// Debugging reports whether a debug line would reach anyone. IsDebug does not know of the monitors.
+func (l *Logger) Debugging() bool { return l.debugMonitors.Load() > 0 || l.IsDebug() }
 
 // ParseLevel reads trace, debug, info, warn or error, in any case, and Consul's other spellings.
 func ParseLevel(name string) (hclog.Level, error) {
@@ -63,7 +72,8 @@ func New(opts Options) (*Logger, error) {
 	}
 	l := &Logger{recent: &ring{json: opts.JSON}}
 	if opts.File != "" {
-		if l.file, err = openLogFile(opts); err != nil {
+		series := FileOptions{Path: opts.File, MaxBytes: opts.RotateBytes, MaxAge: opts.RotateDuration, MaxFiles: opts.RotateMaxFiles}
+		if l.file, err = OpenFile(series); err != nil {
 			return nil, fmt.Errorf("cannot create the log file: %w; set log_file to a place that this user may write to", err)
 		}
 	}
@@ -72,11 +82,19 @@ func New(opts Options) (*Logger, error) {
 		out.notices = hclog.New(&hclog.LoggerOptions{Name: "logging", Output: opts.Output, JSONFormat: opts.JSON})
 	}
 	l.InterceptLogger = hclog.NewInterceptLogger(&hclog.LoggerOptions{Level: level, JSONFormat: opts.JSON, Output: out})
+	if opts.Syslog.Enabled {
+		l.syslog = newSyslogSender(opts.Syslog, opts.JSON, l.Named("logging"))
+		out.syslog = l.syslog
+		go l.syslog.run()
+	}
 	return l, nil
 }
 
-// Close closes the log file. Later lines go only to the console.
+// Close closes the log file and syslog. Later lines go only to the console.
 func (l *Logger) Close() error {
+	if l.syslog != nil {
+		l.syslog.close()
+	}
 	if l.file == nil {
 		return nil
 	}
@@ -88,8 +106,9 @@ func (l *Logger) Close() error {
 type output struct {
 	console io.Writer
 	notices hclog.Logger // the console alone, for trouble with the file
-	file    *logFile
+	file    *File
 	recent  *ring
+	syslog  *syslogSender
 
 	mu   sync.Mutex
 	lost int // lines that the file has missed since it last worked
@@ -108,6 +127,9 @@ func (o *output) LevelWrite(level hclog.Level, line []byte) (int, error) {
 	if o.file != nil {
 		o.writeFile(line)
 	}
+	if o.syslog != nil {
+		o.syslog.add(level, line)
+	}
 	return len(line), nil
 }
 
@@ -115,7 +137,7 @@ func (o *output) writeFile(line []byte) {
 	if o.lost > 0 {
 		line = append(notice(o.recent.json, "lines are missing from this log file, which could not be written", o.lost), line...)
 	}
-	err := o.file.write(line)
+	err := o.file.WriteLine(line)
 	if err == nil {
 		o.lost = 0
 		return

@@ -28,7 +28,13 @@ func (l *Logger) Monitor(level hclog.Level, json bool) (lines <-chan []byte, sto
 	}
 	sink := hclog.NewSinkAdapter(&hclog.LoggerOptions{Level: level, JSONFormat: json, Output: s})
 	l.RegisterSink(sink)
+	var debugging int32
+	if level <= hclog.Debug {
+		debugging = 1
+	}
+	l.debugMonitors.Add(debugging)
 	return s.lines, sync.OnceFunc(func() {
+		l.debugMonitors.Add(-debugging)
 		l.DeregisterSink(sink) // waits for a write under way
 		close(s.lines)
 	})
