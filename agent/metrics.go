@@ -14,6 +14,7 @@ import (
 )
 
 func (a *Agent) declareMetrics() {
+	a.metrics.SetFilter(metricFilter(a.config))
 	perPool := func(name, help string, labels []string, read func(s retryjoin.Status, emit func(float64, ...string))) {
 		a.metrics.Gauges("retry_join."+name, help, append([]string{"pool"}, labels...), func(emit telemetry.Emit) {
 			for _, j := range a.joiners() {
@@ -56,18 +57,8 @@ func (a *Agent) declareMetrics() {
 		}
 	})
 	a.metrics.Gauge("cluster.has_leader", "1 if this agent knows a leader.", func() float64 { return gauge(a.standing().Leader != "") })
-	a.metrics.Gauges("cluster.troubles", "Problems and warnings that the servers report, by reason.", []string{"reason"}, func(emit telemetry.Emit) {
-		counts := map[fault.Code]float64{}
-		for _, code := range fault.Troubles() {
-			counts[code] = 0
-		}
-		for _, f := range a.node.Troubles() {
-			counts[f.Code]++
-		}
-		for _, code := range slices.Sorted(maps.Keys(counts)) {
-			emit(counts[code], string(code))
-		}
-	})
+	a.countTroubles("cluster.troubles", "Problems and warnings that the servers report, by reason.", fault.Troubles(), a.node.Troubles)
+	a.countTroubles("agent.troubles", "Problems and warnings of this agent alone, by reason.", fault.AgentTroubles(), a.ownTroubles)
 	a.metrics.Gauge("gossip.members", "Live members of the LAN pool.", func() float64 { return float64(a.node.LAN().Size()) })
 	a.metrics.Gauge("gossip.failed_members", "Members of the LAN pool that went silent without leaving.", func() float64 {
 		failed := 0.0
@@ -76,14 +67,32 @@ func (a *Agent) declareMetrics() {
 		}
 		return failed
 	})
+	a.declareExpiry()
 	if a.server == nil {
 		return
 	}
+	a.declareConsulGauges()
 	a.metrics.Gauge("server.is_leader", "1 on the leader.", func() float64 { return gauge(a.server.Leading()) })
 	a.metrics.Gauges("server.voters", "Raft voters, by whether this server can reach them.", []string{"reach"}, func(emit telemetry.Emit) {
 		all, inReach := a.server.Voters()
 		emit(float64(inReach), "yes")
 		emit(float64(all-inReach), "no")
+	})
+}
+
+// countTroubles gives each of the codes a series even while it is zero.
+func (a *Agent) countTroubles(name, help string, codes []fault.Code, read func() []fault.Fault) {
+	a.metrics.Gauges(name, help, []string{"reason"}, func(emit telemetry.Emit) {
+		counts := map[fault.Code]float64{}
+		for _, code := range codes {
+			counts[code] = 0
+		}
+		for _, f := range read() {
+			counts[f.Code]++
+		}
+		for _, code := range slices.Sorted(maps.Keys(counts)) {
+			emit(counts[code], string(code))
+		}
 	})
 }
 

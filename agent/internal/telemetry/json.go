@@ -43,7 +43,7 @@ type SampledValue struct {
 // Summary reads every metric. Until the first interval ends, it describes that one.
 func (r *Registry) Summary() Summary {
 	now := r.now()
-	all := r.gather(now)
+	all := r.published(r.gather(now))
 	slices.SortFunc(all, func(a, b reading) int {
 		return cmp.Or(strings.Compare(a.name, b.name), compareLabels(a.labels, b.labels))
 	})

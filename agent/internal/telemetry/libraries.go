@@ -60,7 +60,7 @@ func (s sink) record(k kind, name []string, v float32, labels []metrics.Label) {
 		s.dropped.Add(1)
 		return
 	}
-	found.record(float64(v), now)
+	s.put(found, float64(v), now)
 }
 
 // repeats picks out the copies that the libraries make of a metric, with an event's name or a server's ID in its name.

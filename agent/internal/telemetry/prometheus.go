@@ -29,6 +29,8 @@ var exposition = [...]struct{ typ, suffix string }{
 // Prometheus reads every metric and returns it in the text exposition format.
 func (r *Registry) Prometheus() []byte {
 	all := r.gather(r.now())
+	process := standardProcess(all)
+	all = append(r.published(slices.DeleteFunc(all, ofProcess)), process...)
 	for i := range all {
 		all[i].name = identifier(all[i].name) + exposition[all[i].kind].suffix
 	}

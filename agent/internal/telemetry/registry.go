@@ -1,8 +1,9 @@
-// Package telemetry collects an agent's metrics and writes them as Consul's JSON or as Prometheus text.
-// It runs nothing in the background, and its memory is bounded whatever labels it is given.
+// Package telemetry collects an agent's metrics, writes them as Consul's JSON or as Prometheus text, and
+// pushes them to statsd and its kin. Its memory is bounded whatever labels it is given.
 //
 // Names are dotted and have no prefix, such as "http.requests". Prometheus text adds the
-// suffix "_total" to a Counter and "_seconds" to a Histogram.
+// suffix "_total" to a Counter and "_seconds" to a Histogram. A Tally and a Timer have the
+// names and types that Consul would give them.
 package telemetry
 
 import (
@@ -22,17 +23,21 @@ type Registry struct {
 	epoch     time.Time
 	libraries table
 	dropped   atomic.Uint64
+	filter    atomic.Pointer[Filter]
+	pusher    atomic.Pointer[pusher]
 
 	mu       sync.Mutex
 	families []*family
 	gauges   []gauge
 }
 
-// New returns a Registry that holds the Go runtime's gauges. Every name gets the prefix, if there is one.
+// New returns a Registry that holds the gauges of the Go runtime and the process. Every name gets the prefix, if there is one.
 func New(prefix string) *Registry {
 	now := time.Now()
 	r := &Registry{prefix: prefix, epoch: now.Add(-now.Sub(now.Truncate(window)))}
+	r.filter.Store(&Filter{})
 	r.addRuntime()
+	r.addProcess()
 	r.Gauge("telemetry.dropped_values", "Values not recorded since start, because their metric had too many series.",
 		func() float64 { return float64(r.dropped.Load()) })
 	return r
@@ -83,7 +88,15 @@ func (f *family) record(value float64, labelValues []string) {
 		f.registry.dropped.Add(1)
 		return
 	}
-	s.record(value, now)
+	f.registry.put(s, value, now)
+}
+
+func (r *Registry) put(s *series, value float64, now int64) {
+	if s.record(value, now) {
+		if p := r.pusher.Load(); p != nil {
+			p.send(&s.identity, value)
+		}
+	}
 }
 
 // Counter counts occurrences. The zero value records nothing.
@@ -110,6 +123,47 @@ func (h Histogram) Observe(d time.Duration, labelValues ...string) {
 	h.family.record(float64(d)/float64(time.Millisecond), labelValues)
 }
 
+// single is a metric with no labels. It exists from its declaration, so that a rate of it is never absent.
+type single struct {
+	registry *Registry
+	series   *series
+}
+
+func (r *Registry) declareSingle(name, help string, k kind) single {
+	if r == nil {
+		return single{}
+	}
+	return single{r, r.declare(name, help, k, nil).insert(nil, r.now(), newSeries(name, help, k, nil))}
+}
+
+func (s single) record(value float64) {
+	if s.registry != nil {
+		s.registry.put(s.series, value, s.registry.now())
+	}
+}
+
+// Tally is a counter as Consul exports one. The zero value records nothing.
+type Tally struct{ single }
+
+// Tally declares a tally. Declaring it again gives the same one.
+func (r *Registry) Tally(name, help string) Tally {
+	return Tally{r.declareSingle(name, help, kindLibraryCounter)}
+}
+
+// Inc adds one.
+func (t Tally) Inc() { t.record(1) }
+
+// Timer is a summary in milliseconds, as Consul exports one. The zero value records nothing.
+type Timer struct{ single }
+
+// Timer declares a timer. Declaring it again gives the same one.
+func (r *Registry) Timer(name, help string) Timer {
+	return Timer{r.declareSingle(name, help, kindLibrarySample)}
+}
+
+// Observe records one duration.
+func (t Timer) Observe(d time.Duration) { t.record(float64(d) / float64(time.Millisecond)) }
+
 // Emit reports one series of a gauge. It takes a value for each label.
 type Emit func(value float64, labelValues ...string)
 
@@ -135,25 +189,46 @@ func (r *Registry) Gauges(name, help string, labels []string, read func(Emit)) {
 	r.gauges = append(r.gauges, gauge{name, help, labels, read})
 }
 
-// gather copies every series.
-func (r *Registry) gather(now int64) []reading {
+func (r *Registry) readGauges() (all []reading) {
 	r.mu.Lock()
-	families, gauges := r.families, r.gauges
+	gauges := r.gauges
 	r.mu.Unlock()
-	var all []reading
 	for _, g := range gauges {
 		g.read(func(value float64, labelValues ...string) {
 			all = append(all, reading{identity: identity{g.name, g.help, kindGauge, pairUp(g.labels, labelValues)}, total: value})
 		})
 	}
+	return all
+}
+
+// gather copies every series.
+func (r *Registry) gather(now int64) []reading {
+	r.mu.Lock()
+	families := r.families
+	r.mu.Unlock()
+	all := r.readGauges()
 	for _, f := range families {
 		all = f.appendTo(all, now)
 	}
-	all = r.libraries.appendTo(all, now)
+	return r.libraries.appendTo(all, now)
+}
+
+// publicName adds the prefix, and says whether the filter lets the metric out.
+func (r *Registry) publicName(name string) (_ string, allowed bool) {
 	if r.prefix != "" {
-		for i := range all {
-			all[i].name = r.prefix + "." + all[i].name
+		name = r.prefix + "." + name
+	}
+	return name, r.filter.Load().allows(name)
+}
+
+// published gives the readings their public names, and drops those that the filter refuses.
+func (r *Registry) published(all []reading) []reading {
+	kept := all[:0]
+	for _, s := range all {
+		var allowed bool
+		if s.name, allowed = r.publicName(s.name); allowed {
+			kept = append(kept, s)
 		}
 	}
-	return all
+	return kept
 }

@@ -22,7 +22,7 @@ const (
 	kindGauge kind = iota
 	kindCounter
 	kindHistogram
-	// The libraries' counters and samples keep the names and types that Consul gives them.
+	// The libraries' counters and samples, Tallies and Timers have the names and types that Consul gives them.
 	kindLibraryCounter
 	kindLibrarySample
 )
@@ -99,9 +99,9 @@ func newSeries(name, help string, k kind, labels []label) *series {
 	return s
 }
 
-func (s *series) record(v float64, now int64) {
+func (s *series) record(v float64, now int64) (taken bool) {
 	if math.IsNaN(v) || math.IsInf(v, 0) {
-		return
+		return false
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -110,7 +110,7 @@ func (s *series) record(v float64, now int64) {
 	switch s.kind {
 	case kindGauge:
 		s.total = v
-		return
+		return true
 	case kindHistogram:
 		if i, _ := slices.BinarySearch(bounds[:], v); i < len(bounds) {
 			s.buckets[i]++
@@ -121,6 +121,7 @@ func (s *series) record(v float64, now int64) {
 	s.total += v
 	s.count++
 	s.current.add(v)
+	return true
 }
 
 func (s *series) advance(now int64) {
