@@ -6,11 +6,33 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"example.com/muster/agent/config"
+	"example.com/muster/agent/internal/filewatch"
 	"example.com/muster/agent/internal/httpguard"
+	"example.com/muster/internal/fault"
 	"example.com/muster/internal/tlsconf"
 )
+
+// reloads is what the last reload left behind.
+type reloads struct {
+	// lastLoaded is the last config that could be read, whether or not it could be applied.
+	lastLoaded atomic.Pointer[config.Config]
+	// failure outlasts the log line, since nobody sees the outcome of a signal or of a changed file.
+	failure atomic.Pointer[fault.Fault]
+	// atStart is the state of the watched files when the agent began to start.
+	atStart filewatch.State
+}
+
+func (r *reloads) settle(err error) {
+	var f *fault.Fault
+	if err != nil {
+		f = fault.New(fault.ReloadFailed, "the last reload failed, so the old config is still in force: %v", err).
+			Fix("correct the files and reload; until then this agent may be unable to restart")
+	}
+	r.failure.Store(f)
+}
 
 // Reload reads the config again and applies what can change while the agent runs. It returns the
 // changed settings that need a restart. After an error, the old config is still in force.
@@ -23,9 +45,10 @@ func (a *Agent) Reload() (needRestart []string, err error) {
 	next, warnings, err := a.opts.Load()
 	a.logWarnings(warnings)
 	if err == nil {
+		a.reloads.lastLoaded.Store(next)
 		err = a.apply(next)
 	}
-	if err != nil {
+	if a.reloads.settle(err); err != nil {
 		a.log.Error("the reload failed, and the old config is still in force", "error", err)
 		return nil, fmt.Errorf("the old config is still in force: %w", err)
 	}
@@ -70,6 +93,10 @@ func (a *Agent) apply(next *config.Config) error {
 	a.guard.SetRates(httpguard.Rates(next.Limits.Requests))
 	a.rpc.setRate(next)
 	a.limitCalls(next)
+	a.metrics.SetFilter(metricFilter(next))
+	if dns := a.dns.Load(); dns != nil {
+		dns.Reload(a.dnsOptions(next.DNS))
+	}
 	for _, j := range a.joiners() {
 		s := j.settings(next)
 		j.loop.Reload(s.Retry, s.RetryInterval)
