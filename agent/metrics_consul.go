@@ -46,15 +46,21 @@ func (a *Agent) declareConsulGauges() {
 	r, datacenter := a.metrics, a.config.Datacenter
 	r.Gauge("server.isLeader", "1 on the leader.", func() float64 { return gauge(a.server.Leading()) })
 	r.Gauge("rpc.queries_blocking", "Reads that are waiting here for a change.", func() float64 { return float64(a.server.BlockedReads()) })
-	r.Gauges("autopilot.healthy", "1 if every server is healthy. A follower that has a leader does not report it.", nil, func(emit telemetry.Emit) {
-		if healthy, _, known := a.server.Verdict(); known {
-			emit(gauge(healthy))
-		}
+	r.Gauge("autopilot.healthy", "1 if every server is healthy.", func() float64 {
+		healthy, _ := a.server.Verdict()
+		return gauge(healthy)
 	})
-	r.Gauges("autopilot.failure_tolerance", "Voters that may fail before writes stop.", nil, func(emit telemetry.Emit) {
-		if _, tolerance, known := a.server.Verdict(); known {
-			emit(float64(tolerance))
-		}
+	r.Gauge("autopilot.failure_tolerance", "Voters that may fail before writes stop.", func() float64 {
+		_, tolerance := a.server.Verdict()
+		return float64(tolerance)
+	})
+	r.Gauge("raft.last_index", "The end of this server's log.", func() float64 {
+		last, _ := a.server.Indexes()
+		return float64(last)
+	})
+	r.Gauge("raft.applied_index", "How far this server has applied its log.", func() float64 {
+		_, applied := a.server.Indexes()
+		return float64(applied)
 	})
 	count := func(name, help string, read func() int) {
 		r.Gauges(name, help, []string{"datacenter"}, func(emit telemetry.Emit) { emit(float64(read()), datacenter) })

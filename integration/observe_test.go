@@ -36,7 +36,8 @@ func observeFile(t *testing.T, path string) string {
 
 func TestAlertedAndDocumentedMetricsAreExported(t *testing.T) {
 	t.Parallel()
-	servers := harness.New(t).Servers(3)
+	files := newCertFiles(t, t.TempDir(), 90*24*time.Hour)
+	servers := harness.New(t).Servers(3, files.hcl(), fmt.Sprintf(`audit { enabled = true, sink "s" { path = %q } }`, t.TempDir()))
 	scrape := func(n *harness.Node) string { return n.HTTP("GET", "/v1/agent/metrics?format=prometheus", "").Body }
 	servers[0].Start().WaitJoin("reason", "refused")
 	early := scrape(servers[0])

@@ -34,6 +34,7 @@ func TestAutopilotStateAndUsage(t *testing.T) {
 			first.Address == leader.Addr(8300) && first.Meta["rack"] == "r1", "%+v", st)
 	})
 	wantMetrics(leader, "1", "1")
+	wantMetrics(asked, "1", "1")
 
 	leader.Put("k", "v")
 	for _, id := range []string{"web1", "web2"} {
@@ -64,6 +65,21 @@ func TestAutopilotStateAndUsage(t *testing.T) {
 		t.Errorf("the state is printed as:\n%s", out)
 	}
 	wantMetrics(leader, "0", "0")
-	leader.Kill()
 	wantMetrics(asked, "0", "0")
+}
+
+func TestUsageCountsEveryDatacenterOrSaysWhichItCannot(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	const hold = `performance { rpc_hold_timeout = "100ms" }`
+	here := c.Server("s1", 1, hold)
+	there := c.Server("s2", 1, hold, `datacenter = "dc2"`, "retry_join_wan = "+harness.List(here.IP.String()))
+	harness.StartReady(here, there)
+	there.Put("k", "v")
+	harness.Eventually(t, "both datacenters", func() error {
+		reply, err := harness.Get[struct{ Usage map[string]model.Census }](here, "/v1/operator/usage?global")
+		return harness.Expect(len(reply.Usage) == 2 && reply.Usage["dc1"].KVEntries == 0 && reply.Usage["dc2"].KVEntries == 1, "%+v, %v", reply, err)
+	})
+	there.Kill()
+	harness.Contains(t, here.TryCLI("operator", "usage", "instances", "-all-datacenters").Stderr, "datacenter dc2 cannot be counted")
 }

@@ -35,9 +35,15 @@ func (s *Server) autopilotState(ctx context.Context, c *dispatch.Context, _ rpc.
 // Census counts what this server's copy of the data holds.
 func (s *Server) Census() model.Census { return state.Census(s.state.View()) }
 
-// Verdict is autopilot's, which the leader knows, and so does a server that has no leader. It never waits.
-func (s *Server) Verdict() (healthy bool, failureTolerance int, known bool) {
-	return s.replica.Verdict()
+// Verdict says whether every server is healthy, and how many voters may fail. It never waits.
+func (s *Server) Verdict() (healthy bool, failureTolerance int) { return s.replica.Verdict() }
+
+// Indexes gives the end of this server's log, and how far that has been applied.
+func (s *Server) Indexes() (last, applied uint64) {
+	if r := s.replica.Raft(); r != nil {
+		return r.LastIndex(), r.AppliedIndex()
+	}
+	return 0, 0
 }
 
 // BlockedReads counts the reads that are waiting here for a change.

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -149,6 +150,9 @@ func TestMetricsHaveConsulsNamesAndMeanings(t *testing.T) {
 		}
 	}
 	listed := regexp.MustCompile(`^(consul_)?(` + strings.Join(patterns, "|") + `)$`)
+	// Which of the libraries' other series exist by now is a matter of chance.
+	library := regexp.MustCompile(`^consul_(raft|serf|memberlist)_`)
+	certain := regexp.MustCompile(`_(apply|commitTime|dispatchLog|index|state_\w+|member_join|gossip|probeNode|udp_\w+)$`)
 	for _, nodes := range [][2]*harness.Node{{consul.server, muster.server}, {consul.client, muster.client}} {
 		theirs := scrapeOf(nodes[0])
 		// A library's series appears with its first value.
@@ -156,11 +160,45 @@ func TestMetricsHaveConsulsNamesAndMeanings(t *testing.T) {
 			var wrong []string
 			ours := scrapeOf(nodes[1])
 			for _, name := range slices.Sorted(maps.Keys(theirs.types)) {
-				if ours.types[name] != theirs.types[name] && (ours.types[name] != "" || !listed.MatchString(name)) {
+				excused := listed.MatchString(name) || (library.MatchString(name) && !certain.MatchString(name))
+				if ours.types[name] != theirs.types[name] && (ours.types[name] != "" || !excused) {
 					wrong = append(wrong, fmt.Sprintf("%s (%s, here %q)", name, theirs.types[name], ours.types[name]))
 				}
 			}
 			return harness.Expect(len(wrong) == 0, "export these, or list them in docs/metrics.md:\n%s", strings.Join(wrong, "\n"))
+		})
+	}
+}
+
+func TestStatsdGetsConsulsNames(t *testing.T) {
+	t.Parallel()
+	host, err := os.Hostname()
+	must(t, err)
+	for side, binary := range map[string]string{"Consul": program(t, "consul"), "Muster": harness.Binary(t)} {
+		t.Run(side, func(t *testing.T) {
+			t.Parallel()
+			collector, err := net.ListenPacket("udp", "127.0.0.1:0")
+			must(t, err)
+			defer collector.Close()
+			n := harness.New(t).Server("s1", 1, fmt.Sprintf(`disable_update_check = true
+				performance { raft_multiplier = 1 }
+				telemetry { statsd_address = %q, prefix_filter = ["-consul.raft", "+consul.raft.apply"] }`, collector.LocalAddr()))
+			n.Program = []string{binary}
+			n.Launch()
+			n.Put("k", "v")
+			must(t, collector.SetReadDeadline(time.Now().Add(harness.Patience)))
+			missing := map[string]bool{"consul.kvs.apply|ms": true, "consul.client.rpc|c": true, "consul.raft.apply|c": true, "consul." + host + ".autopilot.healthy|g": true}
+			for buf := make([]byte, 64<<10); len(missing) > 0; {
+				size, _, err := collector.ReadFrom(buf)
+				if err != nil {
+					t.Fatalf("waiting for %v: %v", missing, err)
+				}
+				for line := range strings.FieldsSeq(regexp.MustCompile(`:[-\d.]+\|`).ReplaceAllString(string(buf[:size]), "|")) {
+					if delete(missing, line); strings.HasPrefix(line, "consul.raft.commitTime") {
+						t.Errorf("the filter let %s through", line)
+					}
+				}
+			}
 		})
 	}
 }

@@ -78,16 +78,18 @@ func diskState(own Status) model.DiskState {
 	return model.DiskOK
 }
 
-// Verdict is the sum of Health without its test write, and so never waits. The leader knows it, and so does
-// a server that has no leader.
-func (r *Replica) Verdict() (healthy bool, failureTolerance int, known bool) {
-	engine, n := r.autopilot.Load(), r.node()
-	if engine == nil || n == nil {
-		return false, 0, r.Leader() == ""
+// Verdict is the sum of Health without its test write, and so never waits. A follower goes by the servers that it
+// reaches, and by what they say of themselves.
+func (r *Replica) Verdict() (healthy bool, failureTolerance int) {
+	n := r.node()
+	if n == nil || !r.hasWorkingLeader(n) {
+		return false, 0
 	}
-	if n.Stuck() > 0 {
-		return false, 0, true
+	healthy = len(r.problems()) == 0
+	if engine := r.autopilot.Load(); engine != nil {
+		st := engine.GetState()
+		return healthy && st.Healthy, st.FailureTolerance
 	}
-	st := engine.GetState()
-	return st.Healthy && len(r.problems()) == 0, st.FailureTolerance, true
+	voters, fit := len(n.Voters()), len(r.fitVoters())
+	return healthy && fit == voters, max(fit-(voters/2+1), 0)
 }
