@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -76,7 +77,7 @@ func (h *Handler) logRequest(r *http.Request, t *trace, status int, took time.Du
 		// An error may quote the request. Those about the cluster's state are made without a look at it.
 		message = "request failed"
 		if t.shown.Whole || rpc.Shed(t.err) || rpc.Is(t.err, rpc.NoLeader) || rpc.Is(t.err, rpc.Unreachable) || rpc.Is(t.err, rpc.Interrupted) {
-			fields = append(fields, "error", safetext.OneLine(t.err.Error()))
+			fields = append(fields, "error", safetext.OneLine(fmt.Sprintf("%.1000s", t.err.Error())))
 		}
 	}
 	h.opts.Logger.Debug(message, fields...)

@@ -22,14 +22,15 @@ func TestAChangeIsReportedOnceItRestsAndFits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var changes atomic.Int32
 		files := func() []string { return []string{key, cert} }
-		go Watcher{ //nolint:errcheck // It returns nil.
+		w := Watcher{
 			Files: files, Since: Read(files()), Changed: func() { changes.Add(1) },
 			Whole: func() bool {
 				k, _ := os.ReadFile(key)
 				c, _ := os.ReadFile(cert)
 				return string(k) == string(c)
 			},
-		}.Run(t.Context())
+		}
+		go func() { _ = w.Run(t.Context()) }()
 		after := func(seconds time.Duration, want int32, what string) {
 			t.Helper()
 			time.Sleep(seconds * time.Second)
