@@ -17,6 +17,8 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"example.com/muster/agent/config"
+	"example.com/muster/agent/dnsapi"
+	"example.com/muster/agent/internal/auditlog"
 	"example.com/muster/agent/internal/autocert"
 	"example.com/muster/agent/internal/events"
 	"example.com/muster/agent/internal/httpguard"
@@ -89,6 +91,9 @@ type Agent struct {
 	events  *events.Log
 	watches *watch.Set
 	guard   *httpguard.Guard
+	// dns is nil with no DNS port, and audit unless it is enabled.
+	dns   atomic.Pointer[dnsapi.Server]
+	audit atomic.Pointer[auditlog.Log]
 
 	// member ends when the agent stops acting as a member, which is before it stops answering.
 	member *group
@@ -96,6 +101,7 @@ type Agent struct {
 	closers []func() error
 
 	reloading sync.Mutex
+	reloads   reloads
 	leave     func() error
 	close     func() error
 	// life ends, with the cause, when the agent should be closed.
@@ -112,7 +118,8 @@ func Start(ctx context.Context, opts Options) (*Agent, error) {
 	a.member = newGroup(a.end)
 	a.leave, a.close = sync.OnceValue(a.leaveCluster), sync.OnceValue(a.releaseInTime)
 	for _, step := range []func(context.Context) error{
-		a.openLog, a.openDataDir, a.resolveAdvertise, a.loadCredentials, a.startNode, a.startLocal, a.startJoiners, a.startListeners,
+		a.noteInputs, a.openLog, a.openDataDir, a.resolveAdvertise, a.loadCredentials, a.startNode, a.startLocal, a.startJoiners, a.startListeners,
+		a.startSinks, a.startAutoReload,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, a.Close())

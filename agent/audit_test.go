@@ -204,7 +204,7 @@ func (a *audit) routeSamples() map[string]routeSample {
 
 		"GET /v1/operator/raft/configuration": {}, "DELETE /v1/operator/raft/peer": {rest: "?id=bird"}, "POST /v1/operator/raft/transfer-leader": {},
 		"GET /v1/operator/autopilot/configuration": {}, "PUT /v1/operator/autopilot/configuration": {body: `{"MinQuorum":7}`},
-		"GET /v1/operator/autopilot/health": {}, "GET /v1/operator/top": {},
+		"GET /v1/operator/autopilot/health": {}, "GET /v1/operator/top": {}, "GET /v1/operator/autopilot/state": {}, "GET /v1/operator/usage": {},
 		"GET /v1/operator/keyring": {}, "POST /v1/operator/keyring": key, "PUT /v1/operator/keyring": key, "DELETE /v1/operator/keyring": key,
 		"GET /v1/snapshot": {}, "PUT /v1/snapshot": {},
 
@@ -390,6 +390,7 @@ func (a *audit) callSamples() []callSample {
 
 		readSample(calls.KVGet, "bird/canary", refused), readSample(calls.KVList, "", hidden), readSample(calls.KVKeys, calls.KVKeysRequest{}, hidden), writeSample(calls.KVApply, set),
 		readSample(calls.KVChanges, calls.KVChangesRequest{Since: canary.ModifyIndex - 1}, hidden), readSample(calls.OperatorTop, none, refused),
+		readSample(calls.AutopilotState, none, refused), readSample(calls.OperatorUsage, none, refused),
 		readSample(calls.TxnRead, []model.TxnOp{{KV: &model.KVOp{Verb: model.KVGetTree}}}, hidden), txn,
 		writeSample(calls.SessionCreate, model.Session{Node: "bird"}), writeSample(calls.SessionDestroy, a.session), writeSample(calls.SessionRenew, a.session),
 		readSample(calls.SessionInfo, a.session, hidden), readSample(calls.SessionsOfNode, "bird", hidden), readSample(calls.SessionList, none, hidden),

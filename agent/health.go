@@ -2,16 +2,17 @@ package agent
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/safetext"
 )
 
-// healthSection lists every trouble of the servers. The join section has room only for the weightiest.
+// healthSection lists every trouble of the servers and of this agent. The join section has room only for the weightiest.
 func (a *Agent) healthSection() map[string]string {
 	section, counts := map[string]string{}, map[string]int{}
-	for _, f := range a.node.Troubles() {
+	for _, f := range slices.Concat(a.node.Troubles(), a.ownTroubles()) {
 		kind := "problem"
 		if f.Code.IsWarning() {
 			kind = "warning"

@@ -23,8 +23,15 @@ func (a *Agent) observeCalls() {
 	duration := a.metrics.Histogram("rpc.request_duration", "Time to answer a call that does not block, queueing included.", "method")
 	over := a.metrics.Counter("rpc.over_rate_limit", "Calls from other agents that were past limits.request_limits.", "limit", "mode")
 	warning := &rate.Sometimes{Interval: 10 * time.Second}
+	received, timers := a.metrics.Tally("rpc.request", "Calls that came from other agents."), callTimers(a.metrics)
 	a.server.Observe(dispatch.Observer{
+		Query:      a.metrics.Tally("rpc.query", "Reads of the state that this server has answered, blocking or not.").Inc,
+		Unreadable: a.metrics.Tally("rpc.request_error", "Calls that this server could not make sense of.").Inc,
+		Served:     func(method string, took time.Duration) { timers[method].Observe(took) },
 		Done: func(req *rpc.Request, took time.Duration, err error) {
+			if req.From.Addr.IsValid() {
+				received.Inc()
+			}
 			if count.Inc(req.Method, outcome(err)); req.MinIndex == 0 {
 				duration.Observe(took, req.Method)
 			}

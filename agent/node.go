@@ -50,7 +50,7 @@ func (a *Agent) startNode(context.Context) error {
 		})
 		a.node = certifiedNode{a.node, a.autocert}
 	}
-	a.rpc = &limitedCaller{next: a.node, limiter: rate.NewLimiter(rate.Inf, 0)}
+	a.rpc = &limitedCaller{next: a.node, limiter: rate.NewLimiter(rate.Inf, 0), count: newCallCounts(a.metrics, a.config.Server)}
 	a.rpc.setRate(a.config)
 	return nil
 }
@@ -166,6 +166,7 @@ func maxRequest(l config.Limits) uint32 {
 type limitedCaller struct {
 	next    rpc.Caller
 	limiter *rate.Limiter
+	count   callCounts
 }
 
 func (l *limitedCaller) setRate(c *config.Config) {
@@ -178,8 +179,13 @@ func (l *limitedCaller) setRate(c *config.Config) {
 }
 
 func (l *limitedCaller) Call(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
-	if l.limiter.Limit() != rate.Inf && !l.limiter.Allow() {
+	if l.count.made.Inc(); l.limiter.Limit() != rate.Inf && !l.limiter.Allow() {
+		l.count.exceeded.Inc()
 		return nil, rpc.Errorf(rpc.RateLimited, "RPC rate limit exceeded; slow down, or raise limits.rpc_rate")
 	}
-	return l.next.Call(ctx, req)
+	resp, err := l.next.Call(ctx, req)
+	if err != nil && ctx.Err() == nil {
+		l.count.failed.Inc()
+	}
+	return resp, err
 }

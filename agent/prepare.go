@@ -21,6 +21,7 @@ func (a *Agent) openLog(context.Context) (err error) {
 	a.log, err = logging.New(logging.Options{
 		Level: c.Level.String(), JSON: c.JSON, Output: a.opts.LogOutput,
 		File: c.File, RotateBytes: int64(c.RotateBytes), RotateDuration: c.RotateDuration, RotateMaxFiles: c.RotateMaxFiles,
+		Syslog: logging.Syslog{Enabled: a.config.Syslog.Enabled, Facility: a.config.Syslog.Facility},
 	})
 	if err != nil {
 		return err

@@ -278,7 +278,7 @@ func TestEveryConsulRouteExistsOrSaysThatItIsAbsent(t *testing.T) {
 	for path := range strings.FieldsSeq(`agent/connect/ca/roots agent/connect/ca/leaf/x agent/connect/authorize catalog/connect/x
 		catalog/gateway-services/x health/connect/x health/ingress/x config config/service-defaults/x connect/intentions connect/intentions/exact
 		connect/ca/roots discovery-chain/x peerings peering/x exported-services namespaces namespace/x partitions partition/x operator/area
-		operator/segment operator/license operator/usage internal/ui/gateway-intentions/x`) {
+		operator/segment operator/license internal/ui/gateway-intentions/x`) {
 		for _, method := range []string{"GET", "PUT", "POST", "DELETE"} {
 			if r := n.HTTP(method, "/v1/"+path, ""); r.Status != http.StatusNotImplemented || !strings.HasPrefix(r.Body, "Muster ") {
 				t.Errorf("%s %s: %d %s", method, path, r.Status, r.Body)

@@ -19,7 +19,7 @@ func absentKeys() map[string]absence {
 	refuse := func(why, key string) { table[key] = absence{why: why, refuse: true} }
 
 	refuse("use auto_encrypt for certificates, and give the gossip key and tokens in the config", "auto_config")
-	refuse("Muster writes no audit log", "audit")
+	refuse("the audit log records only HTTP requests", "audit.rpc_enabled")
 	refuse("Muster has no Sentinel policies", "sentinel")
 	refuse("restrict the gossip port with a firewall, and set encrypt", "serf_lan_allowed_cidrs")
 	refuse("restrict the WAN gossip port with a firewall, and set encrypt", "serf_wan_allowed_cidrs")
@@ -45,14 +45,11 @@ func absentKeys() map[string]absence {
 	ignore("Muster never runs commands sent by consul exec", "disable_remote_exec")
 	ignore("Muster has its own protocol versions", "protocol", "raft_protocol")
 	ignore("Muster chooses its own raft storage and options", "raft_boltdb", "raft_logstore", "raft_prevote_disabled")
-	ignore("log to standard output or to log_file", "enable_syslog", "syslog_facility")
-	ignore("reload with SIGHUP or the reload command", "auto_reload_config")
 	ignore("Go chooses the order of cipher suites", "tls_prefer_server_cipher_suites")
 	ignore("every ACL rule is always enforced", "acl_enforce_version_8", "acl.disabled_ttl")
 	ignore("changes to policies and roles apply at once", "acl.policy_ttl", "acl.role_ttl")
 	ignore("global tokens, with their secrets, are always replicated", "acl.enable_token_replication", "enable_acl_replication")
 	ignore("metrics are always served in Prometheus's format too", "telemetry.prometheus_retention_time")
-	ignore("metric names never hold the host name", "telemetry.disable_hostname")
 	ignore("Muster sets these deadlines itself", "http_config.read_timeout", "http_config.write_timeout", "http_config.idle_timeout")
 	ignore("use advertise_addr and advertise_addr_wan", "tagged_addresses",
 		"advertise_addr_ipv4", "advertise_addr_ipv6", "advertise_addr_wan_ipv4", "advertise_addr_wan_ipv6")
@@ -64,13 +61,12 @@ func absentKeys() map[string]absence {
 		"use_streaming_backend", "limits.rpc_client_timeout", "http_config.use_cache",
 		"dns_config.use_cache", "dns_config.cache_max_age", "dns_config.recursor_strategy")
 	for _, key := range []string{
-		"statsd_address", "statsite_address", "dogstatsd_addr", "dogstatsd_tags", "filter_default", "prefix_filter",
 		"disable_compat_1.9", "disable_per_tenancy_usage_metrics", "enable_host_metrics", "retry_failed_connection", "certificate",
 		"circonus_api_app", "circonus_api_token", "circonus_api_url", "circonus_broker_id", "circonus_broker_select_tag",
 		"circonus_check_display_name", "circonus_check_force_metric_activation", "circonus_check_id", "circonus_check_instance_id",
 		"circonus_check_search_tag", "circonus_check_tags", "circonus_submission_interval", "circonus_submission_url",
 	} {
-		ignore("all metrics are served, and only at /v1/agent/metrics", "telemetry."+key)
+		ignore("Muster has no such setting; docs/metrics.md lists its metrics and sinks", "telemetry."+key)
 	}
 	return table
 }

@@ -52,6 +52,11 @@ type Config struct {
 	Telemetry Telemetry `key:"telemetry."`
 	Limits    Limits    `key:"limits."`
 
+	MetricSinks MetricSinks `key:"telemetry."`
+	Syslog      Syslog
+	Audit       Audit `key:"audit."`
+	AutoReload  AutoReload
+
 	TLS         TLS
 	AutoEncrypt AutoEncrypt `key:"auto_encrypt."`
 	ACL         ACL         `key:"acl."`
@@ -188,28 +193,28 @@ type DNS struct {
 	Domain    string `key:"domain"`
 	AltDomain string `key:"alt_domain"`
 	// Recursors holds host:port values.
-	Recursors  []string      `key:"recursors"`
-	AllowStale bool          `key:"dns_config.allow_stale"`
-	MaxStale   time.Duration `key:"dns_config.max_stale"`
-	NodeTTL    time.Duration `key:"dns_config.node_ttl"`
+	Recursors  []string      `key:"recursors,reload"`
+	AllowStale bool          `key:"dns_config.allow_stale,reload"`
+	MaxStale   time.Duration `key:"dns_config.max_stale,reload"`
+	NodeTTL    time.Duration `key:"dns_config.node_ttl,reload"`
 	// ServiceTTL is keyed by service name, or by a prefix followed by "*".
-	ServiceTTL         map[string]time.Duration `key:"dns_config.service_ttl"`
-	EnableTruncate     bool                     `key:"dns_config.enable_truncate"`
-	OnlyPassing        bool                     `key:"dns_config.only_passing"`
-	RecursorTimeout    time.Duration            `key:"dns_config.recursor_timeout"`
-	UDPAnswerLimit     int                      `key:"dns_config.udp_answer_limit"`
-	ARecordLimit       int                      `key:"dns_config.a_record_limit"`
-	DisableCompression bool                     `key:"dns_config.disable_compression"`
-	NodeMetaTXT        bool                     `key:"dns_config.enable_additional_node_meta_txt"`
+	ServiceTTL         map[string]time.Duration `key:"dns_config.service_ttl,reload"`
+	EnableTruncate     bool                     `key:"dns_config.enable_truncate,reload"`
+	OnlyPassing        bool                     `key:"dns_config.only_passing,reload"`
+	RecursorTimeout    time.Duration            `key:"dns_config.recursor_timeout,reload"`
+	UDPAnswerLimit     int                      `key:"dns_config.udp_answer_limit,reload"`
+	ARecordLimit       int                      `key:"dns_config.a_record_limit,reload"`
+	DisableCompression bool                     `key:"dns_config.disable_compression,reload"`
+	NodeMetaTXT        bool                     `key:"dns_config.enable_additional_node_meta_txt,reload"`
 	SOA                SOA                      `key:"dns_config.soa."`
 }
 
 // SOA holds the timers of the zone's SOA record, in seconds.
 type SOA struct {
-	Refresh uint32 `key:"refresh"`
-	Retry   uint32 `key:"retry"`
-	Expire  uint32 `key:"expire"`
-	MinTTL  uint32 `key:"min_ttl"`
+	Refresh uint32 `key:"refresh,reload"`
+	Retry   uint32 `key:"retry,reload"`
+	Expire  uint32 `key:"expire,reload"`
+	MinTTL  uint32 `key:"min_ttl,reload"`
 }
 
 // Telemetry holds the settings of /v1/agent/metrics.

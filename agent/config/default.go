@@ -66,6 +66,11 @@ func Default() *Config {
 			SOA:             SOA{Refresh: 3600, Retry: 600, Expire: 86400},
 		},
 		Telemetry: Telemetry{MetricsPrefix: "consul"},
+
+		MetricSinks: MetricSinks{FilterDefault: true},
+		Syslog:      Syslog{Facility: "local0"},
+		Audit:       Audit{IncludeReads: true, Mode: 0o600, RotateDuration: 24 * time.Hour},
+
 		Limits: Limits{
 			HTTPMaxConnsPerClient: 10000,
 			HTTPMaxBodySize:       mib,

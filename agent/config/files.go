@@ -50,6 +50,7 @@ func (l *loader) readPaths(paths []string, format string) {
 			}
 			continue
 		}
+		l.config.AutoReload.Paths, l.config.AutoReload.Format = append(l.config.AutoReload.Paths, path), format
 		switch info, err := os.Stat(path); {
 		case err != nil:
 			l.fileError(path, err)
@@ -69,8 +70,7 @@ func (l *loader) readDir(dir, format string) {
 	}
 	for _, entry := range entries {
 		name, path := entry.Name(), filepath.Join(dir, entry.Name())
-		// macOS and Emacs leave these beside the real file.
-		if strings.HasPrefix(name, "._") || strings.HasPrefix(name, ".#") {
+		if isLitter(name) {
 			continue
 		}
 		if format == "" && formatOf(name) == "" {
@@ -86,6 +86,11 @@ func (l *loader) readDir(dir, format string) {
 			l.readFile(path, format)
 		}
 	}
+}
+
+// isLitter recognises what macOS and Emacs leave beside the real file.
+func isLitter(name string) bool {
+	return strings.HasPrefix(name, "._") || strings.HasPrefix(name, ".#")
 }
 
 func formatOf(name string) string {

@@ -129,8 +129,9 @@ func flagSpecs() []flagSpec {
 		{"log-rotate-bytes", "log_rotate_bytes", flagValue, "Start a new log file after this many `bytes`."},
 		{"log-rotate-duration", "log_rotate_duration", flagValue, "Start a new log file after this `duration` (default 24h)."},
 		{"log-rotate-max-files", "log_rotate_max_files", flagValue, "Keep this `number` of old log files: 0 for all, -1 for none."},
+		{"syslog", "enable_syslog", flagSwitch, "Also log to the local syslog daemon."},
+		{"auto-reload-config", "auto_reload_config", flagSwitch, "Reload when a config file or a certificate changes."},
 
-		{"auto-reload-config", "auto_reload_config", flagSwitch, ignored},
 		{"disable-host-node-id", "disable_host_node_id", flagSwitch, ignored},
 		{"grpc-port", "ports.grpc", flagValue, ignored},
 		{"grpc-tls-port", "ports.grpc_tls", flagValue, ignored},
@@ -139,7 +140,6 @@ func flagSpecs() []flagSpec {
 		{"protocol", "protocol", flagValue, ignored},
 		{"raft-protocol", "raft_protocol", flagValue, ignored},
 		{"read-replica", "read_replica", flagSwitch, ignored},
-		{"syslog", "enable_syslog", flagSwitch, ignored},
 		{"ui-content-path", "ui_content_path", flagValue, ignored},
 		{"ui-dir", "ui_dir", flagValue, ignored},
 		{"segment", "segment", flagValue, refused},

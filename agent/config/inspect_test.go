@@ -16,12 +16,12 @@ func TestNeedsRestart(t *testing.T) {
 		`cert_file = "c2" key_file = "k2" ca_file = "ca" acl { tokens { agent = "t" } }`:                           nil,
 		`limits { rpc_rate = 5 request_limits { mode = "enforcing" write_rate = 1 } }`:                             nil,
 
-		`ports { http = 80 serf_lan = 9301 dns = 53 }`: {"ports.dns", "ports.http", "ports.serf_lan"},
-		`retry_max_wan = 3 node_name = "other"`:        {"node_name", "retry_max_wan"},
-		`encrypt = "` + gossipKey + `"`:                {"encrypt"},
-		`dns_config { soa { retry = 1 } }`:             {"dns_config.soa.retry"},
-		`advertise_addr_wan = "10.0.0.5"`:              {"advertise_addr_wan"},
-		`cert_file = "" key_file = ""`:                 {"tls.https.cert_file", "tls.internal_rpc.cert_file"},
+		`ports { http = 80 serf_lan = 9301 dns = 53 }`:  {"ports.dns", "ports.http", "ports.serf_lan"},
+		`retry_max_wan = 3 node_name = "other"`:         {"node_name", "retry_max_wan"},
+		`encrypt = "` + gossipKey + `"`:                 {"encrypt"},
+		`domain = "x" dns_config { soa { retry = 1 } }`: {"domain"},
+		`advertise_addr_wan = "10.0.0.5"`:               {"advertise_addr_wan"},
+		`cert_file = "" key_file = ""`:                  {"tls.https.cert_file", "tls.internal_rpc.cert_file"},
 	} {
 		equal(t, NeedsRestart(old, mustLoad(t, "-hcl", base+change)), want)
 	}
@@ -57,7 +57,7 @@ func TestEveryKeyFillsItsField(t *testing.T) {
 	readers := newOfflineLoader(Options{}).schema.readers
 	for i, s := range Default().settings() {
 		if _, ok := readers[s.key]; !ok {
-			if s.key != "-dev" && s.key != "tls.https.verify_server_hostname" {
+			if s.key != "-dev" && s.key != "tls.https.verify_server_hostname" && !strings.HasPrefix(s.key, "audit.sink.") {
 				t.Errorf("the tag %q names no key", s.key)
 			}
 			continue
@@ -70,6 +70,10 @@ func TestEveryKeyFillsItsField(t *testing.T) {
 			text = fmt.Sprint(!s.value.Bool())
 		case s.key == "log_level" || strings.HasSuffix(s.key, "tls_min_version"):
 			continue
+		case s.key == "syslog_facility":
+			text = "local7"
+		case strings.HasPrefix(s.key, "telemetry.") && strings.Contains(s.key, "_addr"):
+			text = "host:7"
 		case s.value.CanInt() || s.value.CanUint() || s.value.CanFloat() || s.value.Type().String() == "string":
 			text = "7"
 		default:

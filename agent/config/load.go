@@ -103,6 +103,7 @@ type loader struct {
 	encrypt, encryptFile string
 	tlsDefaults          TLSProtocol
 	aclDatacenter        string
+	auditSink            string
 	scriptChecks         []hcl.Range
 	definitions          map[definitionID]hcl.Range
 }

@@ -59,7 +59,7 @@ func Troubles() []Code {
 
 // IsWarning reports whether the code is one of the warnings.
 func (c Code) IsWarning() bool {
-	return c == NoFailureTolerance || c == UpgradeUnfinished || c == Mended
+	return c == NoFailureTolerance || c == UpgradeUnfinished || c == Mended || c == CertificateExpiring || c == ReloadFailed
 }
 
 // Fault is a cause with its facts and its remedy.

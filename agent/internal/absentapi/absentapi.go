@@ -24,9 +24,8 @@ func Routes() (routes []httpapi.Route) {
 		"catalog/connect/", "catalog/gateway-services/", "health/connect/", "health/ingress/", "agent/connect/", "connect/", "discovery-chain/")
 	absent("Muster has no service mesh, and so no config entries", "config")
 	absent("Muster has no cluster peering; join datacenters with retry_join_wan", "peering", "exported-services", "imported-services")
-	absent("Muster has none of Consul Enterprise's namespaces, partitions, areas, segments, licences or usage reports",
-		"namespace", "partition", "operator/area", "operator/segment", "operator/license", "operator/usage", "operator/utilization", "operator/audit-hash")
-	absent("Muster has no such report; use /v1/operator/autopilot/health", "operator/autopilot/state")
+	absent("Muster has none of Consul Enterprise's namespaces, partitions, areas, segments or licence reports",
+		"namespace", "partition", "operator/area", "operator/segment", "operator/license", "operator/utilization", "operator/audit-hash")
 	absent("Muster does not stream metrics; poll /v1/agent/metrics", "agent/metrics/stream")
 	absent("Muster lacks Consul's internal routes; use /v1/catalog and /v1/health", "internal/")
 	return routes

@@ -15,6 +15,7 @@ func (a api) registerService(c *httpapi.Call, who caller) error {
 	if err := httpapi.Decode(c, &def); err != nil {
 		return err
 	}
+	c.Concerns("set", "service", def.ServiceID())
 	// The token that was checked is the one that syncs, whatever the body says.
 	def.Token = a.state.OwnToken(c.Token)
 	for _, check := range append([]*model.CheckDefinition{def.Check}, def.Checks...) {
@@ -30,6 +31,7 @@ func (a api) registerCheck(c *httpapi.Call, who caller) error {
 	if err := httpapi.Decode(c, &def); err != nil {
 		return err
 	}
+	c.Concerns("set", "check", def.CheckID())
 	def.Token = a.state.OwnToken(c.Token)
 	return a.state.AddCheck(&def, who.mayWrite)
 }
