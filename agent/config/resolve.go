@@ -39,6 +39,7 @@ func (l *loader) resolve() error {
 	l.resolveTLS()
 	l.resolveACL()
 	l.resolveAuthMethods()
+	l.resolveObserving()
 	return l.err()
 }
 
