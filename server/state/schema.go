@@ -13,15 +13,15 @@ type CommandInfo struct {
 	Argument reflect.Type
 }
 
-// TableInfo describes a table, for audits.
-type TableInfo struct {
+// TableSchema describes a table, for audits.
+type TableSchema struct {
 	Name  string
 	Since capability.Level
 	Row   reflect.Type
 }
 
 // Schema lists the commands and the tables. No table is older than the oldest command of its domain.
-func Schema() (commands []CommandInfo, tables []TableInfo) {
+func Schema() (commands []CommandInfo, tables []TableSchema) {
 	for _, d := range domains() {
 		since := capability.Current
 		for _, c := range d.commands {
@@ -29,7 +29,7 @@ func Schema() (commands []CommandInfo, tables []TableInfo) {
 		}
 		for _, t := range d.tables {
 			name, row := t.Describe()
-			tables = append(tables, TableInfo{name, since, row})
+			tables = append(tables, TableSchema{name, since, row})
 		}
 	}
 	return commands, tables

@@ -23,7 +23,7 @@ func namesOnly(pattern string) bool {
 		"catalog/service", "catalog/node", "catalog/node-services", "health/service", "health/checks", "health/node", "health/state",
 		"agent/service", "agent/service/deregister", "agent/service/maintenance", "agent/health/service/id", "agent/health/service/name",
 		"agent/check/deregister", "agent/check/pass", "agent/check/warn", "agent/check/fail", "agent/check/update",
-		"agent/force-leave", "/ui", "/debug/pprof":
+		"agent/force-leave", "acl/auth-method", "acl/binding-rule", "operator/admission", "/ui", "/debug/pprof":
 		return true
 	}
 	return false

@@ -85,8 +85,18 @@ func targetsOf(method string, body, reply []byte) []Target {
 		return one("set", "policy", decode[model.ACLPolicy](body).Name)
 	case calls.ACLRoleSet.Name():
 		return one("set", "role", decode[model.ACLRole](body).Name)
-	case calls.ACLTokenSet.Name(), calls.ACLTokenClone.Name(), calls.ACLBootstrap.Name():
+	case calls.ACLTokenSet.Name(), calls.ACLTokenClone.Name(), calls.ACLBootstrap.Name(), calls.ACLLogin.Name():
 		return one("set", "token", decode[model.ACLToken](reply).AccessorID)
+	case calls.ACLAuthMethodSet.Name():
+		return one("set", "auth-method", decode[model.ACLAuthMethod](reply).Name)
+	case calls.ACLBindingRuleSet.Name():
+		return one("set", "binding-rule", decode[model.ACLBindingRule](reply).ID)
+	case calls.JoinTokenCreate.Name():
+		return one("create", "join-token", decode[model.NewJoinToken](reply).ID)
+	case calls.JoinTokenDelete.Name():
+		if decode[bool](reply) {
+			return one("delete", "join-token", decode[string](body))
+		}
 	case calls.ACLTokenDelete.Name():
 		// The servers refuse a secret in place of an accessor, so only an ID that they took is safe to show.
 		if decode[bool](reply) {
