@@ -34,7 +34,7 @@ func (b *bench) compare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	names, err := choose("products", b.products, []string{"muster", "consul", "tuned", "etcd"})
+	names, err := choose("products", b.products, []string{"muster", "consul", "tuned", "etcd", "bare"})
 	if err != nil {
 		return err
 	}
@@ -68,6 +68,7 @@ func (b *bench) compare(ctx context.Context) error {
 // round measures each row once. A row that fails does not stop the others.
 func (b *bench) round(ctx context.Context, p cluster.Product, rows []row, res results) (failures error) {
 	var c *cluster.Cluster
+	var secure bool
 	discard := func() {
 		if c != nil {
 			c.Close()
@@ -76,12 +77,15 @@ func (b *bench) round(ctx context.Context, p cluster.Product, rows []row, res re
 	}
 	defer discard()
 	for _, r := range rows {
-		if p.Etcd && !r.etcd {
+		if (p.Etcd && !r.etcd) || (p.Bare && !r.bare) {
 			continue
 		}
 		var err error
-		if c == nil {
-			if c, err = cluster.Form(ctx, p, b.dir); err != nil {
+		if r.secure != secure {
+			discard()
+		}
+		if secure = r.secure; c == nil {
+			if c, err = b.form(ctx, p, secure); err != nil {
 				return errors.Join(failures, err)
 			}
 		}
@@ -102,6 +106,15 @@ func (b *bench) round(ctx context.Context, p cluster.Product, rows []row, res re
 		}
 	}
 	return failures
+}
+
+func (b *bench) form(ctx context.Context, p cluster.Product, secure bool) (_ *cluster.Cluster, err error) {
+	if secure {
+		if p, err = b.secured(p); err != nil {
+			return nil, err
+		}
+	}
+	return cluster.Form(ctx, p, b.dir)
 }
 
 func (b *bench) measure(ctx context.Context, c *cluster.Cluster, r row, into *cell) error {

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"example.com/muster/bench/internal/bare"
 	"example.com/muster/bench/internal/cluster"
 )
 
@@ -22,6 +23,7 @@ import (
 type bench struct {
 	only, products, agent, dir, profile string
 	rounds, conns, watchers, clients    int
+	tokens, names                       int
 	instances, keys, members            []int
 	// size and times are for overload and changes.
 	size                    struct{ keys, instances int }
@@ -50,6 +52,9 @@ func run(ctx context.Context, args []string, out, log io.Writer) error {
 	if len(args) > 0 && !strings.HasPrefix(args[0], "-") {
 		name, args = args[0], args[1:]
 	}
+	if name == "bare" && len(args) == 1 {
+		return bare.Serve(args[0])
+	}
 	b := &bench{out: out, log: log}
 	fs := flag.NewFlagSet("bench "+name, flag.ContinueOnError)
 	fs.SetOutput(log)
@@ -64,10 +69,12 @@ func run(ctx context.Context, args []string, out, log io.Writer) error {
 		mode = b.compare
 		b.agentFlags(fs, 3*time.Second)
 		fs.StringVar(&b.only, "only", "", "measure only these `rows`: "+strings.Join(rowNames(), ","))
-		fs.StringVar(&b.products, "products", "muster,consul,tuned,etcd", "the `products` to run")
+		fs.StringVar(&b.products, "products", "muster,consul,tuned,etcd,bare", "the `products` to run")
 		countFlag(fs, &b.rounds, "rounds", 3, 1000, "fresh clusters of each product")
 		countFlag(fs, &b.watchers, "watchers", 5000, 9000, "blocked watchers")
 		countFlag(fs, &b.clients, "clients", 100, cluster.MaxClients, "clients started together")
+		countFlag(fs, &b.tokens, "tokens", 10_000, 100_000, "tokens in use")
+		countFlag(fs, &b.names, "names", 1000, 50_000, "DNS names whose health changes")
 		fs.DurationVar(&b.idle, "idle", 5*time.Second, "how long a new cluster rests before its memory is read")
 	case "scale":
 		mode = b.scale

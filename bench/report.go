@@ -39,39 +39,26 @@ func whole(n int) string {
 	return stats.Format(float64(n))
 }
 
-// A target is one of: so many times better than a peer, at most a percentage of a peer, or at most a figure.
-type target struct {
-	peer                   string
-	times, percent, atMost float64
-}
-
-// judge compares medians. It returns "" if one is missing. Ratios are rounded against Muster.
-func (t target) judge(ours, theirs stats.Summary, higherIsBetter bool) string {
-	if ours.N == 0 || (t.peer != "" && theirs.N == 0) {
+// against compares Muster's median with a peer's, or returns "" if one is missing. It rounds against Muster.
+func (r row) against(peer string, ours, theirs stats.Summary) string {
+	if ours.N == 0 || theirs.N == 0 {
 		return ""
 	}
-	verdict := func(met bool) string {
-		if met {
-			return "met"
-		}
-		return "**missed**"
-	}
-	switch {
-	case t.atMost > 0:
-		return fmt.Sprintf("at most %g: %s", t.atMost, verdict(ours.Median <= t.atMost))
-	case t.percent > 0:
-		percent := math.Ceil(100 * ours.Median / theirs.Median)
-		return fmt.Sprintf("%g %% of %s (%g %%: %s)", percent, t.peer, t.percent, verdict(percent <= t.percent))
-	}
 	times := theirs.Median / ours.Median
-	if higherIsBetter {
+	if r.workload != nil {
 		times = ours.Median / theirs.Median
 	}
-	return fmt.Sprintf("%.1f× %s (%g×: %s)", math.Floor(times*10)/10, t.peer, t.times, verdict(times >= t.times))
+	switch {
+	case r.size:
+		return fmt.Sprintf("%g %% of %s", math.Ceil(100*ours.Median/theirs.Median), peer)
+	case peer == "bare":
+		return fmt.Sprintf("%g %% of bare", math.Floor(100*times))
+	}
+	return fmt.Sprintf("%.1f× %s", math.Floor(times*10)/10, peer)
 }
 
 func (res results) comparison(rows []row, products []string) table {
-	t := table{slices.Concat([]string{"Work"}, products, []string{"Muster (target)"})}
+	t := table{slices.Concat([]string{"Work"}, products, []string{"Muster is"})}
 	for _, r := range rows {
 		summary := func(product string) stats.Summary { return stats.Summarize(res[cellKey{r.title, product}].values) }
 		line := []string{r.title}
@@ -82,13 +69,13 @@ func (res results) comparison(rows []row, products []string) table {
 			}
 			line = append(line, text)
 		}
-		var verdicts []string
-		for _, target := range r.targets {
-			if v := target.judge(summary("muster"), summary(target.peer), r.workload != nil); v != "" {
-				verdicts = append(verdicts, v)
+		var ratios []string
+		for _, peer := range []string{"tuned", "etcd", "bare"} {
+			if v := r.against(peer, summary("muster"), summary(peer)); v != "" {
+				ratios = append(ratios, v)
 			}
 		}
-		t = append(t, append(line, strings.Join(verdicts, "; ")))
+		t = append(t, append(line, strings.Join(ratios, "; ")))
 	}
 	return t
 }

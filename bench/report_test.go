@@ -7,28 +7,25 @@ import (
 )
 
 func TestComparison(t *testing.T) {
-	rows := []row{
-		{title: "rate", workload: puts, targets: []target{{peer: "consul", times: 3}, {peer: "absent", times: 3}}},
-		{title: "time", targets: []target{{peer: "consul", times: 5}}},
-		{title: "memory", targets: []target{{peer: "consul", percent: 50}, {atMost: 30}}},
-	}
+	rows := []row{{title: "rate", workload: puts}, {title: "time"}, {title: "memory", size: true}}
 	res := results{
 		{"rate", "muster"}:   {values: []float64{2999, 10, 9000}},
-		{"rate", "consul"}:   {values: []float64{1000}, failures: 2},
+		{"rate", "tuned"}:    {values: []float64{1000}, failures: 2},
+		{"rate", "bare"}:     {values: []float64{6000}},
 		{"time", "muster"}:   {values: []float64{100}},
-		{"time", "consul"}:   {values: []float64{500}},
+		{"time", "tuned"}:    {values: []float64{500}},
 		{"memory", "muster"}: {values: []float64{25.1}},
-		{"memory", "consul"}: {values: []float64{50}},
+		{"memory", "tuned"}:  {values: []float64{50}},
 	}
 	const want = `
-| Work | muster | consul | Muster (target) |
+| Work | muster | tuned | Muster is |
 |---|---|---|---|
-| rate | 2,999 (10.0–9,000) | 1,000, **2 failed** | 2.9× consul (3×: **missed**) |
-| time | 100 | 500 | 5.0× consul (5×: met) |
-| memory | 25.1 | 50.0 | 51 % of consul (50 %: **missed**); at most 30: met |
+| rate | 2,999 (10.0–9,000) | 1,000, **2 failed** | 2.9× tuned; 49 % of bare |
+| time | 100 | 500 | 5.0× tuned |
+| memory | 25.1 | 50.0 | 51 % of tuned |
 `
 	var got strings.Builder
-	if res.comparison(rows, []string{"muster", "consul"}).print(&got); got.String() != want {
+	if res.comparison(rows, []string{"muster", "tuned"}).print(&got); got.String() != want {
 		t.Errorf("got %s\nwant %s", &got, want)
 	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -17,35 +18,38 @@ type row struct {
 	name, title string
 	workload    workload
 	measure     func(ctx context.Context, c *cluster.Cluster) (float64, error)
-	// etcd says that etcd takes part.
-	etcd bool
+	// etcd and bare say that these take part, and secure that the cluster has everything on.
+	etcd, bare, secure bool
 	// kills says that the next row needs a new cluster.
-	kills   bool
-	targets []target
+	kills bool
+	// size marks a figure that is compared as a share of the peer's.
+	size bool
 }
 
 // rows are in the order in which they run: those that need an untouched cluster come first.
 func (b *bench) rows() []row {
-	both := func(t target) []target {
-		tuned := t
-		t.peer, tuned.peer = "consul", "tuned"
-		return []target{t, tuned}
+	kill := func(n *cluster.Node) error {
+		cluster.Kill(n)
+		return nil
 	}
 	return []row{
-		{name: "binary", title: "Binary, MB", measure: binarySize, targets: []target{{atMost: 30}}},
-		{
-			name: "start", title: "Cold start to the first write, ms", measure: coldStart, etcd: true,
-			targets: []target{{peer: "consul", times: 20}, {peer: "tuned", times: 5}},
-		},
-		{name: "memory", title: "Idle client, MB", measure: b.clientMemory, targets: []target{{peer: "consul", percent: 50}}},
-		{name: "memory", title: "Idle server, MB", measure: serverMemory, targets: []target{{peer: "consul", percent: 60}}},
-		{name: "get", title: "KV get, per second", workload: gets, targets: both(target{times: 2})},
-		{name: "health", title: "Health of 20 instances, per second", workload: healthReads, targets: both(target{times: 5})},
-		{name: "dns", title: "DNS A, per second", workload: dnsQueries, targets: both(target{times: 5})},
-		{name: "watch", title: fmt.Sprintf("One change to the last of %s watchers, ms", whole(b.watchers)), measure: b.watch, targets: both(target{times: 5})},
-		{name: "put", title: "KV put of 256 bytes, per second", workload: puts, etcd: true, targets: both(target{times: 3})},
-		{name: "failover", title: "`kill -9` of the leader to the next write, ms", measure: failover, etcd: true, kills: true, targets: []target{{peer: "tuned", times: 5}}},
-		{name: "clients", title: fmt.Sprintf("%d new clients in the catalog, ms", b.clients), measure: b.joinClients, kills: true, targets: both(target{times: 3})},
+		{name: "binary", title: "Binary, MB", measure: binarySize, size: true},
+		{name: "start", title: "Cold start to the first write, ms", measure: coldStart, etcd: true},
+		{name: "memory", title: "Idle client, MB", measure: b.clientMemory, size: true},
+		{name: "memory", title: "Idle server, MB", measure: serverMemory, size: true},
+		{name: "get", title: "KV get, per second", workload: gets, bare: true},
+		{name: "health", title: "Health of 20 instances, per second", workload: healthReads, bare: true},
+		{name: "cached", title: "The same with `?cached`, per second", workload: cachedHealthReads},
+		{name: "dns", title: "DNS A, per second", workload: dnsQueries, bare: true},
+		{name: "watch", title: fmt.Sprintf("One change to the last of %s watchers, ms", whole(b.watchers)), measure: b.watch, bare: true},
+		{name: "put", title: "KV put of 256 bytes, per second", workload: puts, etcd: true, bare: true},
+		{name: "failover", title: "`kill -9` of the leader to the next write, ms", measure: failover(kill), etcd: true, kills: true},
+		{name: "silent", title: "A silent leader to the next write, ms", measure: failover((*cluster.Node).Pause), etcd: true, kills: true},
+		{name: "names", title: fmt.Sprintf("DNS A over %s names while health changes, per second", whole(b.names)), workload: b.changingNames, kills: true},
+		{name: "clients", title: fmt.Sprintf("%d new clients in the catalog, ms", b.clients), measure: b.joinClients, kills: true},
+		{name: "secure-get", title: "Everything on: KV get, per second", workload: withTokens(1, 1, gets), secure: true},
+		{name: "secure-put", title: "Everything on: KV put, per second", workload: withTokens(2, 1, puts), secure: true},
+		{name: "tokens", title: fmt.Sprintf("Everything on: health with %s tokens in use, per second", whole(b.tokens)), workload: withTokens(3, b.tokens, healthReads), secure: true},
 	}
 }
 
@@ -77,17 +81,19 @@ func largestServer(c *cluster.Cluster) (rss int64) {
 	return rss
 }
 
-func failover(ctx context.Context, c *cluster.Cluster) (float64, error) {
-	if err := c.Settle(ctx); err != nil {
-		return 0, err
+func failover(end func(leader *cluster.Node) error) func(context.Context, *cluster.Cluster) (float64, error) {
+	return func(ctx context.Context, c *cluster.Cluster) (float64, error) {
+		// A new cluster has not yet made every server a voter, nor learned its own pace.
+		if err := errors.Join(rest(ctx, 3*time.Second), c.Settle(ctx), c.FindLeader(ctx)); err != nil {
+			return 0, err
+		}
+		began := time.Now()
+		if err := end(c.Leader); err != nil {
+			return 0, err
+		}
+		took, err := c.FirstWrite(ctx, c.Entry, began)
+		return millis(took), err
 	}
-	if err := c.FindLeader(ctx); err != nil {
-		return 0, err
-	}
-	began := time.Now()
-	cluster.Kill(c.Leader)
-	took, err := c.FirstWrite(ctx, c.Entry, began)
-	return millis(took), err
 }
 
 func (b *bench) joinClients(ctx context.Context, c *cluster.Cluster) (_ float64, err error) {

@@ -17,6 +17,15 @@ import (
 // consulHCL lifts the limit of 200 connections, and spares an agent that starts before its peers a wait of 30 s.
 const consulHCL = "limits { http_max_conns_per_client = 10000 }\nretry_interval = \"100ms\"\n"
 
+// tunedHCL adds what a careful operator would: fast failover, the agent's cache for DNS, and less logging.
+const tunedHCL = `performance { raft_multiplier = 1 }
+dns_config {
+  use_cache = true
+  allow_stale = true
+}
+log_level = "warn"
+`
+
 // makeDir replaces b.dir with a fresh directory inside it.
 func (b *bench) makeDir() (remove func(), err error) {
 	parent, err := filepath.Abs(b.dir)
@@ -39,9 +48,13 @@ func (b *bench) product(ctx context.Context, name string) (p cluster.Product, er
 	case "consul":
 		p = cluster.Product{Program: "consul", HCL: consulHCL}
 	case "tuned":
-		p = cluster.Product{Program: "consul", HCL: consulHCL + "performance { raft_multiplier = 1 }"}
+		p = cluster.Product{Program: "consul", HCL: consulHCL + tunedHCL}
 	case "etcd":
 		p = cluster.Product{Program: "etcd", Etcd: true}
+	case "bare":
+		p = cluster.Product{Name: name, Bare: true}
+		p.Program, err = os.Executable()
+		return p, err
 	}
 	p.Name = name
 	if p.Program, err = exec.LookPath(p.Program); err != nil {
@@ -71,6 +84,9 @@ func (b *bench) muster(ctx context.Context) (p cluster.Product, err error) {
 
 // version is the first line that the program prints about itself.
 func version(ctx context.Context, p cluster.Product) string {
+	if p.Bare {
+		return "bare: net/http, a UDP echo and raft"
+	}
 	arg := "version"
 	if p.Etcd {
 		arg = "--version"

@@ -69,6 +69,10 @@ func healthReads(ctx context.Context, c *cluster.Cluster) (load.Target, []load.R
 	return c.Entry.HTTP(), []load.Request{healthRequest("web")}, registerWeb(ctx, c)
 }
 
+func cachedHealthReads(ctx context.Context, c *cluster.Cluster) (load.Target, []load.Request, error) {
+	return c.Entry.HTTP(), []load.Request{load.HTTP("GET", "/v1/health/service/web?passing&cached", "", healthRequest("web").Check)}, registerWeb(ctx, c)
+}
+
 func dnsQueries(ctx context.Context, c *cluster.Cluster) (load.Target, []load.Request, error) {
 	healthy := netip.MustParsePrefix("127.1.0.0/24")
 	queries := requests(1000, func(i int) load.Request { return load.DNS(uint16(i), "web.service.consul", dnsAnswers, healthy) })
@@ -96,6 +100,8 @@ type loadResult struct {
 
 // apply warms the cluster up and measures one workload.
 func (b *bench) apply(ctx context.Context, c *cluster.Cluster, name string, w workload) (loadResult, error) {
+	ctx, stopWorkload := context.WithCancel(ctx)
+	defer stopWorkload()
 	target, list, err := w(ctx, c)
 	if err != nil {
 		return loadResult{}, err

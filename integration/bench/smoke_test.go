@@ -31,15 +31,16 @@ func TestCommand(t *testing.T) {
 	}
 
 	const tiny = " -duration 500ms -conns 4"
-	const compare = "compare -rounds 1 -idle 0 -watchers 20 -clients 2" + tiny
+	const compare = "compare -rounds 1 -idle 0 -watchers 20 -clients 2 -tokens 20 -names 10" + tiny
 	for _, c := range []struct {
 		name, args string
 		// figures is how many lines of the tables have a figure in their second or third column.
 		figures int
 	}{
-		{"muster", compare + " -products muster", 11 + 4},
-		{"consul", compare + " -products tuned", 11 + 4},
-		{"etcd", compare + " -products etcd", 3 + 1},
+		{"muster", compare + " -products muster", 17 + 9},
+		{"consul", compare + " -products tuned", 17 + 9},
+		{"etcd", compare + " -products etcd", 4 + 1},
+		{"bare", compare + " -products bare", 5 + 4},
 		{"scale", "scale -keys 300 -instances 100" + tiny, 2 + 4},
 		{"overload", "overload -products muster -only lists,patterns,deaf -keys 300 -instances 50 -duration 1s", 1},
 		{"changes", "changes -products muster -only tokens,crowd,prefix -keys 300 -instances 50 -watchers 20 -idle 0", 5},

@@ -59,13 +59,15 @@ func (c *Cluster) form(ctx context.Context, parent string) (err error) {
 	if c.dir, err = os.MkdirTemp(parent, "cluster-"); err != nil {
 		return err
 	}
-	c.Servers = []*Node{c.declare("s1"), c.declare("s2"), c.declare("s3")}
+	if c.Servers = []*Node{c.declare("s1")}; !c.Product.Bare {
+		c.Servers = append(c.Servers, c.declare("s2"), c.declare("s3"))
+	}
 	for _, s := range c.Servers {
 		if err := c.Product.configure(s, true, c.Servers); err != nil {
 			return err
 		}
 	}
-	if c.Entry = c.Servers[0]; !c.Product.Etcd {
+	if c.Entry = c.Servers[0]; !c.Product.Etcd && !c.Product.Bare {
 		if c.Entry, err = c.AddClient("c1"); err != nil {
 			return err
 		}

@@ -6,3 +6,6 @@ import "syscall"
 func ChildAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 }
+
+// Pause silences the node, as a host that has lost its power or its network is silent.
+func (n *Node) Pause() error { return n.cmd.Process.Signal(syscall.SIGSTOP) }

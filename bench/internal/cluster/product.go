@@ -19,6 +19,8 @@ type Product struct {
 	HCL string
 	// Etcd says that the program has etcd's flags and API, and no client agent.
 	Etcd bool
+	// Bare says that the program is the benchmark itself, serving as package bare.
+	Bare bool
 }
 
 // Put builds a write.
@@ -35,6 +37,10 @@ func (p Product) Put(key, value string) load.Request {
 func (p Product) configure(n *Node, server bool, servers []*Node) error {
 	if err := os.Mkdir(n.Dir, 0o700); err != nil {
 		return err
+	}
+	if p.Bare {
+		n.argv = []string{p.Program, "bare", n.IP}
+		return nil
 	}
 	var peers []string
 	if p.Etcd {
@@ -61,6 +67,9 @@ func (p Product) configure(n *Node, server bool, servers []*Node) error {
 }
 
 func (p Product) leads(ctx context.Context, n *Node) (bool, error) {
+	if p.Bare {
+		return true, nil
+	}
 	if !p.Etcd {
 		raft, err := n.Raft(ctx)
 		return raft.State == "Leader", err

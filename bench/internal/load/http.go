@@ -24,6 +24,11 @@ func HTTP(method, path, body string, check Check) Request {
 	return Request{fmt.Appendf(nil, "%s %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", method, path, len(body), body), check}
 }
 
+// WithToken returns an HTTP request with an ACL token.
+func (r Request) WithToken(token string) Request {
+	return Request{bytes.Replace(r.Wire, []byte("\r\n"), []byte("\r\nX-Consul-Token: "+token+"\r\n"), 1), r.Check}
+}
+
 // Equals wants exactly this body, apart from surrounding white space.
 func Equals(want string) Check {
 	return func(body []byte) error {
