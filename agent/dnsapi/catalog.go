@@ -87,14 +87,28 @@ func newCatalog(o *Options) *catalog {
 
 // lookUp serves every form that the catalog knows. Only a prepared query looks at the asker.
 func (c *catalog) lookUp(ctx context.Context, o *Options, s subject, from *exchange) (*records, error) {
+	if from != nil && from.known != nil {
+		return from.known, nil
+	}
 	key := viewKey{s, o.shape(), o.Token()}
 	if o.AllowStale && s.form != formQuery {
-		if snap := c.views.Get(key); snap != nil && (o.MaxStale == 0 || snap.Staleness() <= o.MaxStale) {
-			return snap.Value, nil
+		if r := c.viewed(o, key); r != nil {
+			return r, nil
 		}
 		return c.askOnce(ctx, o, key)
 	}
 	return c.ask(ctx, o, key, from)
+}
+
+// viewed returns the records that a view holds, if they may be used, or nil.
+func (c *catalog) viewed(o *Options, key viewKey) *records {
+	if !o.AllowStale {
+		return nil
+	}
+	if snap := c.views.Get(key); snap != nil && (o.MaxStale == 0 || snap.Staleness() <= o.MaxStale) {
+		return snap.Value
+	}
+	return nil
 }
 
 // askOnce lets questions that may be answered stale share a fetch that has already begun.

@@ -25,6 +25,8 @@ type exchange struct {
 	edns       *dns.OPT
 	subnet     *dns.EDNS0_SUBNET
 
+	// known, if set, is the records of the name that was asked.
+	known *records
 	form  form
 	reply dns.Msg
 	// glueEnds[i] counts the additional records that answers 0 to i need. Any after those are only nice to have.

@@ -12,12 +12,14 @@ import (
 
 // serve answers one question.
 func (s *Server) serve(ctx context.Context, w dns.ResponseWriter, req *dns.Msg) {
-	s.current.Load().respond(ctx, w, req)
+	s.current.Load().respond(ctx, w, req, nil)
 }
 
-func (s *responder) respond(ctx context.Context, w dns.ResponseWriter, req *dns.Msg) {
+// respond takes the records of the name if they are known, and then never waits.
+func (s *responder) respond(ctx context.Context, w replyWriter, req *dns.Msg, known *records) {
 	began := time.Now()
 	x := newExchange(req, w.RemoteAddr())
+	x.known = known
 	x.reply.RecursionAvailable = len(s.opts.Recursors) > 0
 	x.reply.Compress = !s.opts.DisableCompression
 	relayed := s.route(ctx, x)

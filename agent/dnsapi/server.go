@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,7 @@ const (
 	// maxQuestionSize is the largest datagram that is read.
 	maxQuestionSize = 4096
 	maxTCPConns     = 1024
+	maxUDPReaders   = 4
 	tcpWriteTimeout = 5 * time.Second
 	// udpBuffer rides out a burst. The system may grant less.
 	udpBuffer = 1 << 20
@@ -86,12 +88,16 @@ func (s *Server) Run(ctx context.Context) error {
 	handler := dns.HandlerFunc(func(w dns.ResponseWriter, req *dns.Msg) { s.serve(ctx, w, req) })
 	for _, l := range s.first.Listeners {
 		defer l.Close()
-		g.Go(func() error {
-			return runOne(ctx, &dns.Server{
-				PacketConn: l.UDP, Handler: handler, UDPSize: maxQuestionSize, ReadTimeout: time.Hour,
-				DecorateReader: func(r dns.Reader) dns.Reader { return patientReader{r.(dns.PacketConnReader)} },
+		for range min(max(runtime.GOMAXPROCS(0)/2, 1), maxUDPReaders) {
+			g.Go(func() error {
+				return runOne(ctx, &dns.Server{
+					PacketConn: l.UDP, Handler: handler, UDPSize: maxQuestionSize, ReadTimeout: time.Hour,
+					DecorateReader: func(r dns.Reader) dns.Reader {
+						return &udpReader{PacketConnReader: r.(dns.PacketConnReader), ctx: ctx, server: s}
+					},
+				})
 			})
-		})
+		}
 		g.Go(func() error {
 			return runOne(ctx, &dns.Server{
 				Listener: deadlineListener{netutil.LimitListener(l.TCP, maxTCPConns)}, Handler: handler, MaxTCPQueries: -1,
@@ -105,22 +111,10 @@ func (s *Server) Run(ctx context.Context) error {
 func runOne(ctx context.Context, srv *dns.Server) error {
 	// A server cannot be shut down before it has started.
 	srv.NotifyStartedFunc = func() { context.AfterFunc(ctx, func() { _ = srv.Shutdown() }) }
-	if err := srv.ActivateAndServe(); err != nil {
+	if err := srv.ActivateAndServe(); err != nil && ctx.Err() == nil {
 		return fmt.Errorf("serving DNS: %w", err)
 	}
 	return nil
-}
-
-// patientReader goes on after an error that concerns one datagram, as Windows reports an oversized one.
-type patientReader struct{ dns.PacketConnReader }
-
-func (r patientReader) ReadUDP(conn *net.UDPConn, timeout time.Duration) ([]byte, *dns.SessionUDP, error) {
-	message, session, err := r.PacketConnReader.ReadUDP(conn, timeout)
-	if err != nil && !errors.Is(err, net.ErrClosed) {
-		// The server skips a message that is too short, and then checks whether it has been shut down.
-		return nil, nil, nil
-	}
-	return message, session, err
 }
 
 // deadlineListener stops a client that never reads from holding its connection for ever.

@@ -99,6 +99,11 @@ func runAgent(ctx context.Context, env *command.Env, flags config.Flags, boss Su
 		return err
 	}
 	boss.Started(a)
+	if env.Getenv("GOGC") == "" {
+		pacing, stop := context.WithCancel(ctx)
+		defer stop()
+		go paceCollector(pacing)
+	}
 	for {
 		select {
 		case <-a.Done():
