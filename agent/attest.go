@@ -22,11 +22,11 @@ func finderOf(c *config.Config, tls *tlsconf.Configurator) autoconfig.Finder {
 	return autoconfig.Finder{Bind: c.Network.SerfLAN.Bind.Addr(), TLS: tls, Datacenter: c.Datacenter, ClusterID: c.ClusterID, Allowed: c.Gossip.AllowedLAN}
 }
 
-func openAttester(c *config.Config, dir *datadir.Dir, tls *tlsconf.Configurator, keys *gossip.GrantedKeys, log hclog.Logger, onGrant func(calls.AttestGrant)) (*autoconfig.Client, error) {
+func openAttester(c *config.Config, nodeID string, dir *datadir.Dir, tls *tlsconf.Configurator, keys *gossip.GrantedKeys, log hclog.Logger, onGrant func(calls.AttestGrant)) (*autoconfig.Client, error) {
 	auto, rpcTLS := c.AutoConfig, c.TLS.InternalRPC
 	o := autoconfig.Options{
 		Finder: finderOf(c, tls), Proofs: autoconfig.Proofs{AuthMethod: auto.AuthMethod, Token: auto.IntroToken, TokenFile: auto.IntroTokenFile},
-		Node: c.Node.Name, DNSNames: auto.DNSSANs, Trust: fmt.Sprint(auto.CAPins, rpcTLS.CAFile, rpcTLS.CAPath), Dir: dir, Keys: keys,
+		Node: c.Node.Name, NodeID: nodeID, DNSNames: auto.DNSSANs, Trust: fmt.Sprint(auto.CAPins, rpcTLS.CAFile, rpcTLS.CAPath), Dir: dir, Keys: keys,
 		MaxPause: c.JoinLAN.RetryInterval, Hold: c.Query.RPCHoldTimeout, OnGrant: onGrant, Logger: log,
 	}
 	for _, ip := range auto.IPSANs {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"fmt"
@@ -62,10 +63,15 @@ func derivedTokens(c *config.Config) func(secretID string) *model.ACLToken {
 
 func (a *Agent) admission() server.Admission {
 	c, z := a.config, a.config.AutoConfig.Authorization
+	derivedDNS := ""
+	if set := secretsOf(c); set != nil {
+		derivedDNS = set[0].DNSToken()
+	}
 	o := server.Admission{Enabled: z.Enabled, Assertions: z.ClaimAssertions, AllowReuse: z.AllowReuse, Offer: func() calls.AttestOffer {
 		offer := calls.AttestOffer{ServerCAs: pki.PEM(byPin(a.tls.ServerCAs())...), ACL: aclSettings(c)}
-		if z.ShareDNSToken {
-			offer.DNSToken = a.tokens.OwnDNS()
+		// Never one that was set through the API, whose owner did not mean it for every client.
+		if now := a.Config(); z.ShareDNSToken && now.AutoConfig.Authorization.ShareDNSToken {
+			offer.DNSToken = cmp.Or(now.ACL.Tokens.DNS, derivedDNS)
 		}
 		return offer
 	}}

@@ -86,7 +86,7 @@ func Examine(ctx context.Context, load func() (*config.Config, []config.Warning,
 		fail("certificate", fault.TLSFailed, err, "correct the files in the tls block, or run this as the agent's user")
 	} else {
 		if c.AutoConfig.Enabled {
-			if attester, err := openAttester(c, saved, tls, granted, hclog.NewNullLogger(), func(g calls.AttestGrant) { acls = g.Offer.ACL }); err == nil {
+			if attester, err := openAttester(c, nodeID, saved, tls, granted, hclog.NewNullLogger(), func(g calls.AttestGrant) { acls = g.Offer.ACL }); err == nil {
 				patient.LAN.Attest = attester.Examine
 			}
 		}

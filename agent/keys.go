@@ -14,7 +14,7 @@ func keysAreGranted(c *config.Config) bool {
 	return c.AutoConfig.Enabled || (len(c.ClusterSecrets) > 0 && len(c.Gossip.Key) == 0)
 }
 
-// loadKeys fills in a pool's keyring. It also returns the ring if the cluster fills it.
+// loadKeys fills in a pool's keyring. It also returns the ring if the cluster may fill it.
 func loadKeys(c *config.Config, dir *datadir.Dir, o *gossip.Options, log hclog.Logger) (granted *gossip.GrantedKeys, err error) {
 	if c.Gossip.DisableKeyringFile {
 		dir = datadir.Memory()
@@ -26,7 +26,10 @@ func loadKeys(c *config.Config, dir *datadir.Dir, o *gossip.Options, log hclog.L
 	if !keysAreGranted(c) {
 		o.KeyringFile = dir.Join(file)
 		o.Keys.Ring, err = gossip.LoadKeyring(dir, file, c.Gossip.Key, log)
-		return nil, err
+		if len(c.ClusterSecrets) > 0 {
+			granted = gossip.GrantKeysTo(o.Keys.Ring, dir, file)
+		}
+		return granted, err
 	}
 	seed := c.Gossip.Key
 	if set := secretsOf(c); set != nil {

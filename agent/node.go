@@ -32,7 +32,7 @@ func (a *Agent) startNode(context.Context) (err error) {
 		return err
 	}
 	if a.config.AutoConfig.Enabled {
-		if a.attester, err = openAttester(a.config, a.dir, a.tls, a.lanKeys, a.log.Named("auto_config"), a.takeGrant); err != nil {
+		if a.attester, err = openAttester(a.config, a.nodeID, a.dir, a.tls, a.lanKeys, a.log.Named("auto_config"), a.takeGrant); err != nil {
 			return err
 		}
 		lan.Unadmitted = !a.attester.Admitted()

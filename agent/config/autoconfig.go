@@ -2,7 +2,9 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"net/netip"
+	"regexp"
 	"strings"
 
 	"example.com/muster/agent/retryjoin"
@@ -30,7 +32,7 @@ type AutoConfig struct {
 // Authorization is a server's side of AutoConfig.
 type Authorization struct {
 	Enabled bool `key:"enabled"`
-	// ShareDNSToken gives clients this server's own DNS token.
+	// ShareDNSToken gives clients acl.tokens.dns or, without that, the cluster secret's DNS token.
 	ShareDNSToken bool `key:"share_dns_token"`
 	// Static is a jwt method for the clients that name none. Its Type is empty if there is none.
 	Static          model.ACLAuthMethod `key:"static"`
@@ -56,7 +58,7 @@ func (l *loader) autoConfigKeys() map[string]reader {
 		"auto_config.auth_method":      text(&a.AuthMethod),
 		"auto_config.ca_pin":           list(&a.CAPins, parsed(`"sha256:" and 64 hex digits, as 'agent secret pin' prints`, pki.ParsePin)),
 		"auto_config.intro_token":      text(&a.IntroToken),
-		"auto_config.intro_token_file": path(&a.IntroTokenFile),
+		"auto_config.intro_token_file": set(&a.IntroTokenFile, asTokenPath),
 		"auto_config.server_addresses": l.sources(&l.autoConfig.servers),
 		"auto_config.dns_sans":         texts(&a.DNSSANs),
 		"auto_config.ip_sans":          list(&a.IPSANs, parsed("an IP address", parseIP)),
@@ -81,6 +83,16 @@ func (l *loader) autoConfigKeys() map[string]reader {
 		static + "clock_skew_leeway":       leeway(&jwt.ClockSkewLeeway),
 	}
 }
+
+// asTokenPath catches a token in the place of its file's name, which `agent info` would show.
+func asTokenPath(v value) (string, error) {
+	if text := strings.TrimSpace(v.text); (strings.HasPrefix(text, "eyJ") && strings.Count(text, ".") == 2) || joinTokenShape.MatchString(text) {
+		return "", errors.New("holds a token, and must name a file; intro_token takes the token itself")
+	}
+	return asPath(v)
+}
+
+var joinTokenShape = regexp.MustCompile("^" + model.JoinTokenPrefix + "[A-Z2-7]{20,}$")
 
 func asAssertion(v value) (string, error) {
 	text, err := asText(v)

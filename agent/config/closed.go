@@ -1,6 +1,9 @@
 package config
 
 import (
+	"errors"
+	"io/fs"
+
 	"example.com/muster/internal/clustersecret"
 	"example.com/muster/internal/textenc"
 )
@@ -29,7 +32,11 @@ func (l *loader) resolveClusterSecret() {
 		}
 		var err error
 		if text, err = textenc.ReadFile(l.secretFile, maxKeyFileSize); err != nil {
-			l.errorf(at, "%s cannot be read: %v", name, err)
+			// The path is left out, in case it is the secret itself.
+			if e, ok := errors.AsType[*fs.PathError](err); ok {
+				err = e.Err
+			}
+			l.errorf(at, "%s cannot be read: %v; it must name a file, and %s takes the secret itself", name, err, ClusterSecretVariable)
 			return
 		}
 	}

@@ -65,7 +65,8 @@ func TestMistakesInAClosedClustersConfig(t *testing.T) {
 	server := `server = true, cert_file = "c", key_file = "k", acl { enabled = true }` + "\n"
 	for hcl, want := range map[string]string{
 		`cluster_secret_file = "x"`:                                                                            "is for servers only",
-		`server = true, cluster_secret_file = "missing"`:                                                       "cannot be read",
+		`server = true, cluster_secret_file = "` + canary + `"`:                                                "cannot be read",
+		`auto_config { intro_token_file = "eyJ.` + canary + `.c" }`:                                            "must name a file",
 		`auto_config { enabled = true }`:                                                                       "needs auto_config.ca_pin or a ca_file",
 		`auto_config { ca_pin = "sha256:` + canary + `" }`:                                                     "64 hex digits",
 		attesting + "\nserver = true":                                                                          "is for clients",

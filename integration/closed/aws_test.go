@@ -28,12 +28,11 @@ func TestThreeServersAndTwoClientsFormAClosedClusterThroughMoto(t *testing.T) {
 		moto.RunInstance(s.IP.String(), map[string]string{"Role": "muster-server"})
 	}
 	harness.StartReady(all...)
-	text, err := os.ReadFile(c.file)
-	must(t, err)
+	secret := strings.TrimSpace(readFile(t, c.file))
 	for _, client := range clients {
 		c.admitted(client)
 		must(t, filepath.WalkDir(client.Dir, func(path string, _ fs.DirEntry, _ error) error {
-			if data, _ := os.ReadFile(path); strings.Contains(string(data), strings.TrimSpace(string(text))) || strings.Contains(string(data), c.token) {
+			if data, _ := os.ReadFile(path); strings.Contains(string(data), secret) || strings.Contains(string(data), c.token) {
 				t.Errorf("%s holds a secret of the servers", path)
 			}
 			return nil

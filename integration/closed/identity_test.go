@@ -146,6 +146,11 @@ func TestAJWTAdmitsOneMachineUnderItsOwnName(t *testing.T) {
 		refused(second, map[bool]string{true: "proof_unavailable", false: "attest_refused"}[bad[0] == ""], bad[1])
 	}
 	second.Kill()
+	second.Wipe()
+	give(second, token("b", "web", "muster"))
+	second.HCL = append(second.HCL, fmt.Sprintf("node_id = %q", strings.TrimSpace(readFile(t, filepath.Join(first.DataDir, "node-id")))))
+	refused(second.Start(), "attest_refused", `belongs to "web-1"`)
+	second.Kill()
 
 	rival := c.bearer("web-1", token("b", "web", "muster"), `auth_method = "vms"`).Start()
 	refused(rival, "attest_refused", "live member")
@@ -239,6 +244,28 @@ func TestAFalseServerIsShownNoProof(t *testing.T) {
 	if tokens, err := harness.Get[[]struct{ UsesLeft int }](impostor.servers[0], "/v1/operator/join-tokens"); err != nil || tokens[0].UsesLeft != 1 {
 		t.Errorf("the token was used: %v, %v", tokens, err)
 	}
+}
+
+func TestAServersSecretsStayWithIt(t *testing.T) {
+	t.Parallel()
+	c := declare(t, 1)
+	server, secret := c.servers[0], strings.TrimSpace(readFile(t, c.file))
+	server.HCL = append(server.HCL[:len(server.HCL)-1], "enable_local_script_checks = true", `check { name = "env", args = ["env"], interval = "1s" }`)
+	server.Env = []string{"MUSTER_CLUSTER_SECRET=" + secret}
+	harness.StartReady(server)
+	server.CLI("acl", "set-agent-token", "dns", c.token)
+	client := c.bearer("c1", c.joinToken()).Start()
+	c.admitted(client)
+	if strings.Contains(readFile(t, filepath.Join(client.DataDir, "auto-config", "state.json")), c.token) {
+		t.Error("a token that was set on the server reached a client")
+	}
+	harness.Eventually(t, "the script's output", func() error {
+		output := server.HTTP("GET", "/v1/agent/checks", "").Body
+		if strings.Contains(output, secret) {
+			t.Fatal("a script inherits the secret")
+		}
+		return harness.Expect(strings.Contains(output, "HOME="), "it is %s", output)
+	})
 }
 
 func TestOnlyAllowedNetworksGossip(t *testing.T) {

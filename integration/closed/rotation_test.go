@@ -1,7 +1,6 @@
 package closed
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -57,12 +56,7 @@ func TestRotationsStrandNobody(t *testing.T) {
 
 	// The running client has only the old pin throughout.
 	second := newSecret(t)
-	read := func(file string) string {
-		text, err := os.ReadFile(file)
-		must(t, err)
-		return string(text)
-	}
-	was, is := read(c.file), read(second.file)
+	was, is := readFile(t, c.file), readFile(t, second.file)
 	for step, secrets := range []string{was + is, is + was, is} {
 		harness.WriteFile(t, c.file, secrets)
 		for _, s := range c.servers {
@@ -74,11 +68,11 @@ func TestRotationsStrandNobody(t *testing.T) {
 		}
 		if step == 0 {
 			// A restart stands in for the minute that it may take to ask.
-			before := read(filepath.Join(running.DataDir, "auto-config", "state.json"))
+			before := readFile(t, filepath.Join(running.DataDir, "auto-config", "state.json"))
 			running.Kill()
 			running.Start()
 			harness.Eventually(t, "the new CA", func() error {
-				return harness.Expect(strings.Count(read(filepath.Join(running.DataDir, "auto-config", "state.json")), "BEGIN CERT") > strings.Count(before, "BEGIN CERT"), "not yet")
+				return harness.Expect(strings.Count(readFile(t, filepath.Join(running.DataDir, "auto-config", "state.json")), "BEGIN CERT") > strings.Count(before, "BEGIN CERT"), "not yet")
 			})
 		}
 	}
@@ -128,6 +122,15 @@ func TestARunningClusterIsClosedInSteps(t *testing.T) {
 	restart(`acl { default_policy = "allow" }
 		tls { internal_rpc { verify_incoming = false } }`)
 	restart("")
+	// A new server has the key of the config, which has been rotated away.
+	first, next := primaryKey(t, server, 2), cli(t, "keygen")
+	for _, step := range [][]string{{"-install", next}, {"-use", next}, {"-remove", first}} {
+		server.CLI(append([]string{"keyring"}, step...)...)
+	}
+	late := c.Node("s2", append([]string{"server = true"}, open[2:]...)...)
+	late.RetryJoin, late.Args = harness.Addrs(server), server.Args
+	harness.StartReady(late)
+
 	client.Token = ""
 	harness.Eventually(t, "the client to deny by default", func() error {
 		return harness.Expect(client.HTTP("GET", "/v1/agent/self", "").Status == 403, "it answers")

@@ -2,6 +2,7 @@ package closed
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -26,6 +27,13 @@ func cli(t *testing.T, args ...string) string {
 		t.Fatalf("%v: %s", args, r.Output())
 	}
 	return strings.TrimSpace(r.Stdout)
+}
+
+func readFile(t *testing.T, file string) string {
+	t.Helper()
+	text, err := os.ReadFile(file)
+	must(t, err)
+	return string(text)
 }
 
 // brisk shortens the pauses after a refusal, and the time in which a dead member is noticed.

@@ -55,10 +55,10 @@ type AttestChallenge struct {
 
 // AttestStatement is what a client signs, and what its proof is bound to.
 type AttestStatement struct {
-	Nonce            []byte
-	Node, AuthMethod string
-	Key, ReplyKey    []byte
-	DNSNames, IPs    []string
+	Nonce                    []byte
+	Node, NodeID, AuthMethod string
+	Key, ReplyKey            []byte
+	DNSNames, IPs            []string
 }
 
 // AttestRequest holds an encoded AttestStatement. Proof is empty for a key that is already admitted.

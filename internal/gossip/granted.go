@@ -27,7 +27,12 @@ func OpenGrantedKeys(dir *datadir.Dir, file string, seed []byte) (*GrantedKeys, 
 		seed = saved[0]
 	}
 	ring, err := memberlist.NewKeyring(saved, seed)
-	return &GrantedKeys{Ring: ring, dir: dir, file: file}, err
+	return GrantKeysTo(ring, dir, file), err
+}
+
+// GrantKeysTo lets the cluster change a ring that is saved in file.
+func GrantKeysTo(ring *memberlist.Keyring, dir *datadir.Dir, file string) *GrantedKeys {
+	return &GrantedKeys{Ring: ring, dir: dir, file: file}
 }
 
 // Replace makes the ring hold just these keys, the first as its primary, and saves it. The change stands even if that fails.

@@ -40,7 +40,7 @@ func (c *Cmd) Run() error {
 	}
 	cmd := exec.CommandContext(c.ctx, c.argv[0], c.argv[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Stdin, c.Stdout, c.Stderr
-	cmd.Env, cmd.Dir = c.Env, c.Dir
+	cmd.Env, cmd.Dir = withoutAgentSecrets(c.Env), c.Dir
 	cmd.WaitDelay = pipeGrace
 
 	err := c.runTree(cmd)

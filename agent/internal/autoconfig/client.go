@@ -38,9 +38,9 @@ const (
 type Options struct {
 	Finder
 	Proofs
-	Node     string
-	DNSNames []string
-	IPs      []string
+	Node, NodeID string
+	DNSNames     []string
+	IPs          []string
 	// Trust identifies the configured pins and CAs. What was learned under others is forgotten.
 	Trust string
 	Dir   *datadir.Dir

@@ -33,8 +33,8 @@ type saved struct {
 	Grant     *calls.AttestGrant
 	Encrypted bool
 	Obtained  time.Time
-	// Trust and Asked are the settings under which the grant was obtained.
-	Trust, Asked string
+	// These are the settings under which the grant was obtained.
+	NodeID, Trust, Asked string
 }
 
 func (c *Client) asked() string { return fmt.Sprint(c.opts.DNSNames, c.opts.IPs) }
@@ -64,7 +64,8 @@ func (c *Client) load() (err error) {
 	}
 	c.saved = s
 	// Without its keys the pool would speak in plain text. The node's key still stands, so this costs no proof.
-	if s.Grant == nil || (s.Encrypted && len(c.opts.Keys.Ring.GetKeys()) == 0) || s.Trust != c.opts.Trust || c.install(*s.Grant, s.Obtained, false) != nil {
+	keyless := s.Encrypted && len(c.opts.Keys.Ring.GetKeys()) == 0
+	if s.Grant == nil || keyless || s.Trust != c.opts.Trust || s.NodeID != c.opts.NodeID || c.install(*s.Grant, s.Obtained, false) != nil {
 		c.saved.Grant = nil
 	} else if s.Asked != c.asked() {
 		c.renewAt = time.Time{}

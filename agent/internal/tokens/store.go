@@ -184,9 +184,6 @@ func (s *Store) Agent() string { return cmp.Or(s.get(Agent), s.Default()) }
 // DNS is for DNS look-ups. It falls back on Default.
 func (s *Store) DNS() string { return cmp.Or(s.get(DNS), s.Default()) }
 
-// OwnDNS is DNS with no fallback.
-func (s *Store) OwnDNS() string { return s.get(DNS) }
-
 // Registration is for services and checks in config files that name no token. It falls back on Default.
 func (s *Store) Registration() string { return cmp.Or(s.get(Registration), s.Default()) }
 

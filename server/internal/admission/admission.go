@@ -165,6 +165,11 @@ func (d *Desk) judge(ctx context.Context, v *db.View, q calls.AttestRequest, s c
 		return args, err
 	}
 	args.Node, args.Key, args.Address, args.AccessorID, args.Replaces = s.Node, s.Key, from.String(), "", held.Index()
+	if owner := state.NodeByID(v, s.NodeID); owner != nil {
+		if err := mayTakeID(args.Admission, owner, state.AdmissionOf(v, owner.Node)); err != nil {
+			return args, err
+		}
+	}
 	return args, mayTakeName(args.Admission, held, state.NodeByName(v, s.Node), d.opts.Members(s.Node))
 }
 

@@ -50,6 +50,15 @@ func mayTakeName(claim state.Admission, held *state.Admission, listed *model.Nod
 		claim.Node, held.ExpirationTime.UTC().Format(time.RFC3339), rename)
 }
 
+// mayTakeID keeps a machine from renaming another's node, which is what joining with its ID would do. held may be nil.
+func mayTakeID(claim state.Admission, owner *model.Node, held *state.Admission) error {
+	if strings.EqualFold(owner.Node, claim.Node) || sameAddress(owner.Address, claim.Address) || (held != nil && sameAddress(held.Address, claim.Address)) {
+		return nil
+	}
+	return denied("the node ID %s belongs to %q at %s; stop this agent and remove its node-id file (and node_id from its config), or deregister that node",
+		owner.ID, owner.Node, owner.Address)
+}
+
 func sameAddress(a, b string) bool {
 	x, errX := netip.ParseAddr(a)
 	y, errY := netip.ParseAddr(b)
