@@ -40,9 +40,9 @@ var (
 		return []string{db.Key(strings.ToLower(r.Name))}
 	})
 
-	aclTokens   = db.NewTable("acl-tokens", func(t *model.ACLToken) string { return t.AccessorID }, aclTokensBySecret, aclTokensByExpiry, aclTokensByMethod)
-	aclPolicies = db.NewTable("acl-policies", func(p *model.ACLPolicy) string { return p.ID }, aclPoliciesByName)
-	aclRoles    = db.NewTable("acl-roles", func(r *model.ACLRole) string { return r.ID }, aclRolesByName)
+	aclTokens   = db.NewTable("acl-tokens", func(t *model.ACLToken) string { return t.AccessorID }, aclTokensBySecret, aclTokensByExpiry, aclTokensByMethod).Marking(aclTouch)
+	aclPolicies = db.NewTable("acl-policies", func(p *model.ACLPolicy) string { return p.ID }, aclPoliciesByName).Marking(aclTouch)
+	aclRoles    = db.NewTable("acl-roles", func(r *model.ACLRole) string { return r.ID }, aclRolesByName).Marking(aclTouch)
 	aclSetups   = db.NewTable("acl-setup", func(*ACLSetup) string { return "" })
 	aclIndexes  = db.NewTable("acl-index", func(*aclIndex) string { return "" })
 )

@@ -48,8 +48,8 @@ var (
 		return []string{db.Key(strings.ToLower(r.AuthMethod))}
 	})
 
-	aclMethods = db.NewTable("acl-auth-methods", func(m *model.ACLAuthMethod) string { return strings.ToLower(m.Name) })
-	aclRules   = db.NewTable("acl-binding-rules", func(r *model.ACLBindingRule) string { return r.ID }, aclRulesByMethod)
+	aclMethods = db.NewTable("acl-auth-methods", func(m *model.ACLAuthMethod) string { return strings.ToLower(m.Name) }).Marking(aclTouch)
+	aclRules   = db.NewTable("acl-binding-rules", func(r *model.ACLBindingRule) string { return r.ID }, aclRulesByMethod).Marking(aclTouch)
 )
 
 // ACLAuthMethodDeleteArgs name a method. A secondary datacenter sets LocalOnly: its global tokens came from the primary's methods.
@@ -110,7 +110,7 @@ func aclMethodSet(tx *db.Tx, q ACLSetArgs[model.ACLAuthMethod]) (*model.ACLAuthM
 	case old != nil:
 		m.Name, created = old.Name, old.CreateIndex
 	}
-	m.RaftIndex = aclStamp(tx, created)
+	m.RaftIndex = stamp(tx, created)
 	aclMethods.Put(tx, &m)
 	return &m, nil
 }
@@ -120,7 +120,6 @@ func aclMethodDelete(tx *db.Tx, q ACLAuthMethodDeleteArgs) (rpc.None, error) {
 	if aclMethods.Delete(tx, key) == nil {
 		return rpc.None{}, nil
 	}
-	aclTouch(tx)
 	for _, rule := range ACLBindingRules(tx, key) {
 		aclRules.Delete(tx, rule.ID)
 	}
@@ -145,15 +144,13 @@ func aclRuleSet(tx *db.Tx, q ACLSetArgs[model.ACLBindingRule]) (*model.ACLBindin
 	case old == nil && len(ACLBindingRules(tx, method.Name)) >= aclMaxRules:
 		return nil, aclInvalid("auth method %q has %d binding rules, which is the limit; put an attribute in BindName, so that one rule serves many", method.Name, aclMaxRules)
 	}
-	rule.AuthMethod, rule.RaftIndex = method.Name, aclStamp(tx, cmp.Or(old, &model.ACLBindingRule{}).CreateIndex)
+	rule.AuthMethod, rule.RaftIndex = method.Name, stamp(tx, cmp.Or(old, &model.ACLBindingRule{}).CreateIndex)
 	aclRules.Put(tx, &rule)
 	return &rule, nil
 }
 
 func aclRuleDelete(tx *db.Tx, id string) (rpc.None, error) {
-	if aclRules.Delete(tx, id) != nil {
-		aclTouch(tx)
-	}
+	aclRules.Delete(tx, id)
 	return rpc.None{}, nil
 }
 

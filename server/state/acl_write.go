@@ -223,25 +223,20 @@ func aclRoleSet(tx *db.Tx, q ACLSetArgs[model.ACLRole]) (*model.ACLRole, error) 
 	return ACLNamedRole(tx, aclPutRole(tx, role)), nil
 }
 
-func aclStamp(tx *db.Tx, created uint64) model.RaftIndex {
-	aclTouch(tx)
-	return model.RaftIndex{CreateIndex: cmp.Or(created, tx.Index()), ModifyIndex: tx.Index()}
-}
-
 func aclPutToken(tx *db.Tx, t model.ACLToken) *model.ACLToken {
-	t.RaftIndex = aclStamp(tx, cmp.Or(aclTokens.Get(tx, t.AccessorID), &model.ACLToken{}).CreateIndex)
+	t.RaftIndex = stamp(tx, cmp.Or(aclTokens.Get(tx, t.AccessorID), &model.ACLToken{}).CreateIndex)
 	aclTokens.Put(tx, &t)
 	return &t
 }
 
 func aclPutPolicy(tx *db.Tx, p model.ACLPolicy) *model.ACLPolicy {
-	p.RaftIndex = aclStamp(tx, cmp.Or(aclPolicies.Get(tx, p.ID), &model.ACLPolicy{}).CreateIndex)
+	p.RaftIndex = stamp(tx, cmp.Or(aclPolicies.Get(tx, p.ID), &model.ACLPolicy{}).CreateIndex)
 	aclPolicies.Put(tx, &p)
 	return &p
 }
 
 func aclPutRole(tx *db.Tx, role model.ACLRole) *model.ACLRole {
-	role.RaftIndex = aclStamp(tx, cmp.Or(aclRoles.Get(tx, role.ID), &model.ACLRole{}).CreateIndex)
+	role.RaftIndex = stamp(tx, cmp.Or(aclRoles.Get(tx, role.ID), &model.ACLRole{}).CreateIndex)
 	aclRoles.Put(tx, &role)
 	return &role
 }
@@ -258,10 +253,13 @@ func aclDelete(tx *db.Tx, ref model.ACLRef) (rpc.None, error) {
 }
 
 func aclRemove(tx *db.Tx, ref model.ACLRef) {
-	if (ref.Kind == model.ACLKindPolicy && aclPolicies.Delete(tx, ref.ID) != nil) ||
-		(ref.Kind == model.ACLKindRole && aclRoles.Delete(tx, ref.ID) != nil) ||
-		(ref.Kind == model.ACLKindToken && aclTokens.Delete(tx, ref.ID) != nil) {
-		aclTouch(tx)
+	switch ref.Kind {
+	case model.ACLKindPolicy:
+		aclPolicies.Delete(tx, ref.ID)
+	case model.ACLKindRole:
+		aclRoles.Delete(tx, ref.ID)
+	case model.ACLKindToken:
+		aclTokens.Delete(tx, ref.ID)
 	}
 }
 

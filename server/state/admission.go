@@ -44,8 +44,8 @@ type UsedProof struct {
 }
 
 var (
-	admissions = db.NewTable("admissions", func(a *Admission) string { return foldName(a.Node) })
-	joinTokens = db.NewTable("join-tokens", func(t *StoredJoinToken) string { return t.ID })
+	admissions = db.NewTable("admissions", func(a *Admission) string { return foldName(a.Node) }).Marking(aclTouch)
+	joinTokens = db.NewTable("join-tokens", func(t *StoredJoinToken) string { return t.ID }).Marking(aclTouch)
 	usedProofs = db.NewTable("used-proofs", func(p *UsedProof) string { return p.ID })
 )
 
@@ -68,12 +68,10 @@ var (
 			return rpc.None{}, rpc.Errorf(rpc.Invalid, "there are already %d join tokens; delete some, or make one with several uses", maxJoinTokens)
 		}
 		joinTokens.Put(tx, &t)
-		aclTouch(tx)
 		return rpc.None{}, nil
 	})
 	// JoinTokenDelete removes a join token, and reports whether it existed.
 	JoinTokenDelete = newCommand(103, capability.V2, func(tx *db.Tx, id string) (bool, error) {
-		aclTouch(tx)
 		return joinTokens.Delete(tx, id) != nil, nil
 	})
 	// AdmissionsReap removes what had expired by the given time.
@@ -81,7 +79,6 @@ var (
 		for _, remove := range slices.Collect(expiredAdmissions(tx, now)) {
 			remove(tx)
 		}
-		aclTouch(tx)
 		return rpc.None{}, nil
 	})
 )
@@ -141,7 +138,6 @@ func admit(tx *db.Tx, q AdmitArgs) (uint64, error) {
 func putAdmission(tx *db.Tx, a Admission) {
 	a.ModifyIndex = tx.Index()
 	admissions.Put(tx, &a)
-	aclTouch(tx)
 }
 
 // dropNodeToken deletes a node's token, and leaves the node with this key.

@@ -15,7 +15,7 @@ import (
 const idPrefixLen = 2
 
 var (
-	nodeTable = db.NewTable("nodes", func(n *model.Node) string { return foldName(n.Node) }, nodesByID, nodesByIP, nodesByMeta)
+	nodeTable = db.NewTable("nodes", func(n *model.Node) string { return foldName(n.Node) }, nodesByID, nodesByIP, nodesByMeta).Marking(allNodes.touch)
 
 	nodesByID = db.NewIndex("nodes by ID", func(n *model.Node) []string {
 		if id := foldName(n.ID); len(id) >= idPrefixLen {
@@ -104,7 +104,6 @@ func setNode(tx *db.Tx, n model.Node) (*model.Node, error) {
 		n.Meta = map[string]string{}
 	}
 	nodeTable.Put(tx, &n)
-	allNodes.touch(tx)
 	touchName(tx, name, nodeServices)
 	touchServicesOfNode(tx, name, serviceNodes, serviceHealth)
 	switch {
@@ -138,12 +137,9 @@ func deleteNode(tx *db.Tx, node string) {
 	for _, c := range slices.Collect(checkTable.Prefix(tx, db.Key(name))) {
 		deleteCheck(tx, name, c.CheckID)
 	}
-	if coordinateTable.Delete(tx, name) != nil {
-		allCoordinates.touch(tx)
-	}
+	coordinateTable.Delete(tx, name)
 	endSessionsOfNode(tx, n.Node)
 	admittedNodeLeft(tx, n.Node)
 	nodeTable.Delete(tx, name)
-	allNodes.touch(tx)
 	retireName(tx, name, nodeServices, nodeChecks, nodeOwnChecks)
 }

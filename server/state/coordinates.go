@@ -6,14 +6,13 @@ import (
 	"example.com/muster/server/internal/db"
 )
 
-var coordinateTable = db.NewTable("coordinates", func(c *model.NodeCoordinate) string { return foldName(c.Node) })
+var coordinateTable = db.NewTable("coordinates", func(c *model.NodeCoordinate) string { return foldName(c.Node) }).Marking(allCoordinates.touch)
 
 // CoordinatesSet stores a batch of valid coordinates. It skips those of nodes that are not in the catalog.
 var CoordinatesSet = newCommand(24, capability.V1, func(tx *db.Tx, batch []*model.NodeCoordinate) (struct{}, error) {
 	for _, c := range batch {
 		if n := NodeByName(tx, c.Node); n != nil {
 			coordinateTable.Put(tx, &model.NodeCoordinate{Node: n.Node, Coord: c.Coord})
-			allCoordinates.touch(tx)
 		}
 	}
 	return struct{}{}, nil

@@ -14,7 +14,7 @@ import (
 const MaxQueryName = 255
 
 var (
-	queryTable = db.NewTable("queries", func(q *model.PreparedQuery) string { return foldName(q.ID) }, queriesByName, queriesBySession)
+	queryTable = db.NewTable("queries", func(q *model.PreparedQuery) string { return foldName(q.ID) }, queriesByName, queriesBySession).Marking(allQueries.touch)
 
 	// queriesByName also holds the template with the empty name, which matches everything.
 	queriesByName = db.NewIndex("queries by name", func(q *model.PreparedQuery) []string {
@@ -59,15 +59,10 @@ func applyQuerySet(tx *db.Tx, q model.PreparedQuery) (done struct{}, err error) 
 		q.RaftIndex = stamp(tx, old.CreateIndex)
 	}
 	queryTable.Put(tx, &q)
-	allQueries.touch(tx)
 	return done, nil
 }
 
-func deleteQuery(tx *db.Tx, id string) {
-	if queryTable.Delete(tx, foldName(id)) != nil {
-		allQueries.touch(tx)
-	}
-}
+func deleteQuery(tx *db.Tx, id string) { queryTable.Delete(tx, foldName(id)) }
 
 // deleteQueriesOfSession removes the queries that are bound to a session that has ended.
 func deleteQueriesOfSession(tx *db.Tx, session string) {

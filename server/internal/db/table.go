@@ -28,11 +28,25 @@ type Table[T any] struct {
 	indexes []*Index[T]
 	seed    uint64
 	hash    hasher
+	mark    func(*Tx)
 }
 
 // NewTable declares a table. Its name is written to snapshots and must never change.
 func NewTable[T any](name string, key func(*T) string, indexes ...*Index[T]) *Table[T] {
 	return &Table[T]{id: &treeID{name}, key: key, indexes: indexes, seed: xxhash.Sum64String(name), hash: newHasher(reflect.TypeFor[T]())}
+}
+
+// Marking makes every Put, and every Delete of a row, call mark, which records the index that readers of the table block on.
+// A restore does not, since the snapshot holds the mark too.
+func (t *Table[T]) Marking(mark func(*Tx)) *Table[T] {
+	t.mark = mark
+	return t
+}
+
+func (t *Table[T]) changed(tx *Tx) {
+	if t.mark != nil {
+		t.mark(tx)
+	}
 }
 
 // Get returns the row with this key, or nil.
@@ -61,6 +75,11 @@ func (t *Table[T]) Len(r Reader) int { return r.read(t.id, "", true).Len() }
 
 // Put stores row, and returns the row that it replaced, or nil.
 func (t *Table[T]) Put(tx *Tx, row *T) *T {
+	t.changed(tx)
+	return t.put(tx, row)
+}
+
+func (t *Table[T]) put(tx *Tx, row *T) *T {
 	key := t.key(row)
 	old, _ := tx.put(t.id, key, row, mix(t.seed, t.hash(reflect.ValueOf(row).Elem()))).(*T)
 	for _, ix := range t.indexes {
@@ -79,6 +98,7 @@ func (t *Table[T]) Put(tx *Tx, row *T) *T {
 func (t *Table[T]) Delete(tx *Tx, key string) *T {
 	old, _ := tx.delete(t.id, key).(*T)
 	if old != nil {
+		t.changed(tx)
 		for _, ix := range t.indexes {
 			ix.remove(tx, old, key, nil)
 		}
@@ -104,7 +124,7 @@ func (t *Table[T]) load(tx *Tx, data []byte) error {
 	if err := codec.Decode(data, row); err != nil {
 		return err
 	}
-	t.Put(tx, row)
+	t.put(tx, row)
 	return nil
 }
 
