@@ -26,7 +26,8 @@ func openAttester(c *config.Config, nodeID string, dir *datadir.Dir, tls *tlscon
 	auto, rpcTLS := c.AutoConfig, c.TLS.InternalRPC
 	o := autoconfig.Options{
 		Finder: finderOf(c, tls), Proofs: autoconfig.Proofs{AuthMethod: auto.AuthMethod, Token: auto.IntroToken, TokenFile: auto.IntroTokenFile},
-		Node: c.Node.Name, NodeID: nodeID, DNSNames: auto.DNSSANs, Trust: fmt.Sprint(auto.CAPins, rpcTLS.CAFile, rpcTLS.CAPath), Dir: dir, Keys: keys,
+		Node: c.Node.Name, NodeID: nodeID, Advertised: c.Network.SerfLAN.Advertise.Addr().Unmap().WithZone("").String(),
+		DNSNames: auto.DNSSANs, Trust: fmt.Sprint(auto.CAPins, rpcTLS.CAFile, rpcTLS.CAPath), Dir: dir, Keys: keys,
 		MaxPause: c.JoinLAN.RetryInterval, Hold: c.Query.RPCHoldTimeout, OnGrant: onGrant, Logger: log,
 	}
 	for _, ip := range auto.IPSANs {

@@ -18,6 +18,7 @@ import (
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/notify"
 	"example.com/muster/internal/pki"
+	"example.com/muster/internal/standing"
 	"example.com/muster/internal/tlsconf"
 	"example.com/muster/server"
 )
@@ -88,19 +89,41 @@ func byPin(cas []*x509.Certificate) []*x509.Certificate {
 	})
 }
 
-// lanDialer is how the LAN join loop dials, given what this agent can do about a key that it lacks.
-func (a *Agent) lanDialer() func(context.Context, netip.AddrPort, string) gossip.Contact {
+// dialer is how a pool's join loop dials, given what this agent can do about a key that it lacks.
+func (a *Agent) dialer(pool *gossip.Pool) func(context.Context, netip.AddrPort, string) gossip.Contact {
 	switch {
 	case a.attester != nil:
 		return a.attester.Join
-	case a.lanKeys != nil:
-		keys := &autoconfig.ServerKeys{
-			Finder: finderOf(a.config, a.tls), LAN: a.lanKeys, WAN: a.wanKeys, Pool: a.node.LAN(), Logger: a.log.Named("gossip"),
-			HasLeader: func() bool { return a.node.Standing().Leader != "" },
-		}
-		return keys.Join
+	case a.lanKeys == nil:
+		return pool.Join
 	}
-	return a.node.LAN().Join
+	keys := &autoconfig.ServerKeys{Finder: finderOf(a.config, a.tls), LAN: a.lanKeys, WAN: a.wanKeys, Pool: pool, Logger: a.log.Named("gossip"), Settled: func() bool {
+		st := a.node.Standing()
+		voters, _ := a.server.Voters()
+		return st.Leader != "" && st.ServersAlive > voters/2
+	}}
+	if pool != a.node.LAN() {
+		keys.LAN, keys.Finder.WAN, keys.Finder.Allowed = nil, true, a.config.Gossip.AllowedWAN
+		keys.Settled = func() bool { return a.server.WANStanding().Phase == standing.Joined }
+	}
+	return keys.Join
+}
+
+func (a *Agent) ownKeys() func() calls.Keyrings {
+	if a.lanKeys == nil {
+		return nil
+	}
+	return func() calls.Keyrings { return calls.Keyrings{LAN: a.lanKeys.Dated(), WAN: a.wanKeys.Dated()} }
+}
+
+// keepSecretsFresh starts the loops of a server with a cluster secret.
+func (a *Agent) keepSecretsFresh() {
+	a.member.run(a.reissueCertificate)
+	for _, keys := range []*gossip.GrantedKeys{a.lanKeys, a.wanKeys} {
+		if keys != nil {
+			a.member.run(keys.KeepDating)
+		}
+	}
 }
 
 // reissueCertificate keeps a server's own certificate far from its end.

@@ -46,14 +46,14 @@ func (a *Agent) startJoiners(context.Context) error {
 	}
 	a.lan = &joiner{
 		name: "retry_join_lan", pool: a.node.LAN(), port: a.config.Ports.SerfLAN, standing: a.standing, changed: a.node.Changed,
-		dial:     a.lanDialer(),
+		dial:     a.dialer(a.node.LAN()),
 		settings: func(c *config.Config) config.Join { return c.JoinLAN },
 	}
 	a.prepareLoop(a.lan, "retry_join", lanMemoryFile, discovered)
 	if a.server != nil && a.server.WAN() != nil {
 		a.wan = &joiner{
 			name: "retry_join_wan", pool: a.server.WAN(), port: a.config.Ports.SerfWAN, standing: a.server.WANStanding, changed: a.server.WAN().Changed,
-			dial:     a.server.WAN().Join,
+			dial:     a.dialer(a.server.WAN()),
 			settings: func(c *config.Config) config.Join { return c.JoinWAN },
 		}
 		a.prepareLoop(a.wan, "retry_join_wan", wanMemoryFile, func() {})

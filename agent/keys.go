@@ -26,8 +26,9 @@ func loadKeys(c *config.Config, dir *datadir.Dir, o *gossip.Options, log hclog.L
 	if !keysAreGranted(c) {
 		o.KeyringFile = dir.Join(file)
 		o.Keys.Ring, err = gossip.LoadKeyring(dir, file, c.Gossip.Key, log)
-		if len(c.ClusterSecrets) > 0 {
+		if err == nil && len(c.ClusterSecrets) > 0 {
 			granted = gossip.GrantKeysTo(o.Keys.Ring, dir, file)
+			granted.StartDating(c.Gossip.Key)
 		}
 		return granted, err
 	}
@@ -41,6 +42,7 @@ func loadKeys(c *config.Config, dir *datadir.Dir, o *gossip.Options, log hclog.L
 	if err := granted.Save(); err != nil {
 		log.Warn("cannot save the keyring", "error", err)
 	}
+	granted.StartDating(seed)
 	o.KeyringFile, o.Keys.Ring = dir.Join(grantedFile), granted.Ring
 	return granted, nil
 }

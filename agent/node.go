@@ -129,8 +129,8 @@ func (a *Agent) startServer(lan gossip.Options) (err error) {
 			ReplicationToken: a.tokens.Replication, TokenChanged: a.tokens.Changed, Dir: a.dir, Logger: a.log.Named("acl"),
 			Derived: derivedTokens(c), Methods: c.AuthMethods,
 		},
-		Admission: a.admission(),
-		AutoCA:    autoca.Options{Enabled: c.AutoEncrypt.AllowTLS, Datacenter: c.Datacenter, Domain: c.DNS.Domain},
+		Admission: a.admission(), OwnKeys: a.ownKeys(),
+		AutoCA: autoca.Options{Enabled: c.AutoEncrypt.AllowTLS, Datacenter: c.Datacenter, Domain: c.DNS.Domain},
 		Txn: endpoint.TxnOptions{
 			KV:         endpoint.KVOptions{MaxValueSize: c.Limits.KVMaxValueSize, KeyListPolicy: c.ACL.EnableKeyListPolicy},
 			Datacenter: c.Datacenter, MaxOps: c.Limits.TxnMaxOps,

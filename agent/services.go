@@ -41,7 +41,7 @@ func (a *Agent) startLocal(context.Context) (err error) {
 		a.member.run(a.attester.Run)
 	}
 	if len(c.ClusterSecrets) > 0 {
-		a.member.run(a.reissueCertificate)
+		a.keepSecretsFresh()
 	}
 	if !c.Gossip.DisableCoordinates {
 		sender := &coordinates.Sender{RPC: a.rpc, Node: c.Node.Name, Token: a.tokens.Agent, Coordinate: lan.Serf().GetCoordinate, Members: lan.Size, Logger: a.log}

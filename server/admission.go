@@ -2,16 +2,19 @@ package server
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"example.com/muster/internal/calls"
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/reach"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/server/aclsystem"
 	"example.com/muster/server/dispatch"
 	"example.com/muster/server/internal/admission"
 	"example.com/muster/server/internal/authmethod"
+	"example.com/muster/server/state"
 )
 
 // Admission says how clients may prove who they are, and what they then get.
@@ -45,14 +48,28 @@ func (s *Server) namesakes(node string) []gossip.Member {
 
 func (s *Server) serverKeys(context.Context, rpc.Origin, rpc.None) (rings calls.Keyrings, _ error) {
 	// Without both settings, anybody can pass for a server.
-	if !s.opts.Admission.Enabled || !s.opts.TLS.RequireServerCert() {
-		return rings, rpc.Errorf(rpc.Denied, "Permission denied: a server shares its gossip keys only under verify_incoming and verify_server_hostname")
+	if s.opts.OwnKeys == nil || !s.opts.TLS.RequireServerCert() {
+		return rings, rpc.Errorf(rpc.Denied, "Permission denied: a server shares its gossip keys only with a cluster secret, verify_incoming and verify_server_hostname")
 	}
-	rings = calls.Keyrings{LAN: s.lan.Keys(), Formed: s.lan.Self().Cluster != "", HasLeader: s.replica.Leader() != ""}
-	if s.wan != nil {
-		rings.WAN = s.wan.Keys()
+	return s.opts.OwnKeys(), nil
+}
+
+// checkNoneRevoked keeps a rotation from handing the new key to a node that it is meant to shut out.
+func (s *Server) checkNoneRevoked() error {
+	for a := range state.Admissions(s.state.View().Untracked()) {
+		if m, ok := s.lan.Member(a.Node); a.Key == nil && ok && m.Status == gossip.Alive && strings.EqualFold(m.ID, a.NodeID) {
+			return rpc.Errorf(rpc.Conflict, "%s has been revoked and is still a live member, so it would be sent the new key; "+
+				"stop it or shut it out of the gossip ports, and wait until 'agent members' shows it as failed", m)
+		}
 	}
-	return rings, nil
+	return nil
+}
+
+// unproved reports a member that calls itself a server and has not answered as one, where that takes a certificate.
+func (s *Server) unproved(m gossip.Member) bool {
+	return m.Server && s.opts.Admission.Enabled && m.Name != s.lan.Self().Name && !slices.ContainsFunc(s.monitor.Reports(), func(r reach.Report) bool {
+		return r.Answered && r.Server.Name == m.Name && r.Server.Addr == m.Addr
+	})
 }
 
 // CheckAuthMethod says what is wrong with an auth method from a config file. It uses no network.

@@ -29,6 +29,11 @@ func (s *Server) keyring(ctx context.Context, c *dispatch.Context, q calls.Keyri
 	if !s.lan.Serf().EncryptionEnabled() {
 		return nil, rpc.Errorf(rpc.Internal, "Keyring is empty (encryption not enabled); set encrypt on every agent first")
 	}
+	if q.Op == calls.KeyringInstall {
+		if err := s.checkNoneRevoked(); err != nil {
+			return nil, err
+		}
+	}
 	jobs := []func() ([]model.Keyring, error){func() ([]model.Keyring, error) { return s.poolKeyring(s.lan, q) }}
 	if !q.LocalOnly && s.wan != nil {
 		jobs = slices.Insert(jobs, 0, func() ([]model.Keyring, error) { return s.poolKeyring(s.wan, q) })

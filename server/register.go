@@ -95,9 +95,14 @@ func (s *Server) reconcile(ctx context.Context) error {
 	defer cancel()
 	wake := notify.NewBell()
 	go func() {
-		for changed := s.lan.Changed(); notify.Sleep(ctx, time.Hour, changed); {
-			changed = s.lan.Changed()
+		for ctx.Err() == nil {
+			members, reports := s.lan.Changed(), s.monitor.Changed()
 			wake.Ring()
+			select {
+			case <-members:
+			case <-reports:
+			case <-ctx.Done():
+			}
 		}
 	}()
 	r := leader.Reconciler{Store: s.state, Log: s.replica, Datacenter: s.datacenter, Members: s.catalogMembers, Wake: wake, Logger: s.log}
@@ -111,6 +116,7 @@ func (s *Server) catalogMembers() []leader.Member {
 	for i, m := range members {
 		out[i] = leader.Member{Name: m.Name, ID: m.ID, Address: m.Addr.Addr().String(), Status: statuses[m.Status], Server: m.Server, RPCPort: int(m.RPCPort)}
 		if m.Server {
+			out[i].Unproved = s.unproved(m)
 			out[i].ServiceMeta = map[string]string{"version": m.Build, "raft_version": "3"}
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"example.com/muster/internal/calls"
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/fault"
 	"example.com/muster/internal/gossip"
@@ -53,8 +54,10 @@ type Options struct {
 	ACL         aclsystem.Options
 	AutoCA      autoca.Options
 	Admission   Admission
-	Txn         endpoint.TxnOptions
-	Limits      Limits
+	// OwnKeys, set with a cluster secret, returns the gossip keys for other servers to take.
+	OwnKeys func() calls.Keyrings
+	Txn     endpoint.TxnOptions
+	Limits  Limits
 	// SessionTTLMin is the shortest TTL that a session may ask for.
 	SessionTTLMin time.Duration
 

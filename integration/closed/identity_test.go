@@ -168,6 +168,12 @@ func TestAJWTAdmitsOneMachineUnderItsOwnName(t *testing.T) {
 		rules, err := harness.Get[[]struct{ BindName string }](server, "/v1/acl/binding-rules")
 		return harness.Expect(fmt.Sprint(rules) == "[{web-*}]", "they are %v: %v", rules, err)
 	})
+	server.Kill()
+	server.HCL[2] = strings.Replace(awsMethod(stsmock.New(t), instance(ourAccount, ""), "*"), `"ec2"`, `"vms"`, 1)
+	harness.StartReady(server)
+	harness.Eventually(t, "the method's new type", func() error {
+		return harness.Expect(strings.Contains(server.HTTP("GET", "/v1/acl/auth-methods", "").Body, "aws-iam"), "it has the old")
+	})
 	wantNoSecrets(t, []*harness.Node{server, first, second, rival}, good)
 }
 

@@ -1,6 +1,7 @@
 package closed
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -38,18 +39,19 @@ func TestRotationsStrandNobody(t *testing.T) {
 	old, next := primaryKey(t, s1, 5), cli(t, "keygen")
 	asleep.Kill()
 	s3.Kill()
-	for _, step := range [][]string{{"-install", next}, {"-use", next}, {"-remove", old}} {
-		harness.Eventually(t, step[0], func() error {
-			r := s1.TryCLI(append([]string{"keyring"}, step...)...)
-			return harness.Expect(r.Code == 0, "%s", r.Output())
-		})
-	}
+	rotate(t, s1, old, next)
 	give(asleep, "muster-join-USELESS")
+	// Raft reaches it before it has dialled anyone.
+	s3.RetryJoin = []string{"exec=sh -c 'sleep 2; echo " + s1.IP.String() + "'"}
 	fromOldImage := c.bearer("new", token)
 	harness.StartReady(s3, asleep, fromOldImage)
 	if got := primaryKey(t, s1, 6); got != next {
 		t.Error("the old key came back")
 	}
+	s3.RetryJoin = s1.RetryJoin
+	give(fromOldImage, "muster-join-USELESS")
+	s1.CLI("admission", "revoke", "new")
+	harness.Contains(t, s1.TryCLI("keyring", "-install", old).Output(), "has been revoked")
 	fromOldImage.Stop()
 	asleep.Stop()
 	s1.WaitVoters(c.servers...)
@@ -123,10 +125,7 @@ func TestARunningClusterIsClosedInSteps(t *testing.T) {
 		tls { internal_rpc { verify_incoming = false } }`)
 	restart("")
 	// A new server has the key of the config, which has been rotated away.
-	first, next := primaryKey(t, server, 2), cli(t, "keygen")
-	for _, step := range [][]string{{"-install", next}, {"-use", next}, {"-remove", first}} {
-		server.CLI(append([]string{"keyring"}, step...)...)
-	}
+	rotate(t, server, primaryKey(t, server, 2), cli(t, "keygen"))
 	late := c.Node("s2", append([]string{"server = true"}, open[2:]...)...)
 	late.RetryJoin, late.Args = harness.Addrs(server), server.Args
 	harness.StartReady(late)
@@ -134,5 +133,68 @@ func TestARunningClusterIsClosedInSteps(t *testing.T) {
 	client.Token = ""
 	harness.Eventually(t, "the client to deny by default", func() error {
 		return harness.Expect(client.HTTP("GET", "/v1/agent/self", "").Status == 403, "it answers")
+	})
+}
+
+func TestARemovedKeyStaysRemovedWhenNoServerLeads(t *testing.T) {
+	t.Parallel()
+	c := form(t, 3)
+	s1, s2, s3 := c.servers[0], c.servers[1], c.servers[2]
+	s1.WaitVoters(c.servers...)
+	old, next := primaryKey(t, s1, 3), cli(t, "keygen")
+	s3.Kill()
+	rotate(t, s1, old, next)
+	s1.Stop()
+	s2.Stop()
+	harness.StartReady(s3, s1)
+	if primaryKey(t, s3, 2) != next {
+		t.Error("the old key came back")
+	}
+
+	other := c.Server("far", 1, brisk, fmt.Sprintf("datacenter = \"dc2\"\nprimary_datacenter = \"dc1\"\ncluster_secret_file = %q\nretry_join_wan = [%q]", c.file, s1.IP))
+	other.Token = c.token
+	other.Start()
+	harness.Eventually(t, "a new datacenter to federate", func() error {
+		r, err := other.TryHTTP("PUT", "/v1/kv/a", "")
+		return harness.Expect(r.Status == 200, "%d %s %v", r.Status, r.Body, err)
+	})
+}
+
+// rotate repeats each step until the members that are down have been found to be.
+func rotate(t *testing.T, via *harness.Node, old, next string) {
+	t.Helper()
+	for _, step := range [][]string{{"-install", next}, {"-use", next}, {"-remove", old}} {
+		harness.Eventually(t, step[0], func() error {
+			r := via.TryCLI(append([]string{"keyring"}, step...)...)
+			return harness.Expect(r.Code == 0, "%s", r.Output())
+		})
+	}
+}
+
+func TestTheGossipKeyAloneTakesNoNodesPlace(t *testing.T) {
+	t.Parallel()
+	c := form(t, 1)
+	server, client := c.servers[0], c.bearer("db", c.joinToken()).Start()
+	c.admitted(client)
+	key, id := primaryKey(t, server, 2), strings.TrimSpace(readFile(t, filepath.Join(client.DataDir, "node-id")))
+	client.Kill()
+	impostor := c.Client("db", c.servers, brisk, fmt.Sprintf("encrypt = %q\nnode_id = %q", key, id)).Start()
+	c.Client("posing", c.servers, brisk, fmt.Sprintf("encrypt = %q\nserver = true", key)).Start()
+	harness.Eventually(t, "both to gossip", func() error {
+		members := server.CLI("members")
+		return harness.Expect(strings.Contains(members, impostor.Addr(8301)) && strings.Contains(members, "posing"), "they are %s", members)
+	})
+	c.admitted(c.bearer("witness", c.joinToken()).Start())
+	if nodes := server.HTTP("GET", "/v1/catalog/nodes", "").Body; strings.Contains(nodes, impostor.IP.String()) || strings.Contains(nodes, "posing") {
+		t.Errorf("the catalog has %s", nodes)
+	}
+	harness.Contains(t, server.HTTP("GET", "/v1/health/node/db", "").Body, `"critical"`)
+
+	// The node itself may move.
+	impostor.Kill()
+	client.IP = c.NextIP()
+	c.admitted(client.Start())
+	harness.Eventually(t, "the node to be healthy", func() error {
+		return harness.Expect(strings.Contains(server.HTTP("GET", "/v1/health/node/db", "").Body, `"passing"`), "it is not")
 	})
 }

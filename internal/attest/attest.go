@@ -68,7 +68,7 @@ func Sign(s calls.AttestStatement, key crypto.Signer) (q calls.AttestRequest, _ 
 
 // Verify returns the statement of a request, if the key that it names has signed it.
 func Verify(q calls.AttestRequest) (s calls.AttestStatement, err error) {
-	if len(q.Statement) > maxStatement || codec.Decode(q.Statement, &s) != nil {
+	if len(q.Statement) > maxStatement || codec.Decode(q.Statement, &s) != nil || len(s.NodeID)+len(s.Advertised) > maxNodeName {
 		return s, errors.New("the statement is malformed")
 	}
 	key, _ := x509.ParsePKIXPublicKey(s.Key)

@@ -57,8 +57,10 @@ type AttestChallenge struct {
 type AttestStatement struct {
 	Nonce                    []byte
 	Node, NodeID, AuthMethod string
-	Key, ReplyKey            []byte
-	DNSNames, IPs            []string
+	// Advertised is the IP address that the client gossips as its own.
+	Advertised    string
+	Key, ReplyKey []byte
+	DNSNames, IPs []string
 }
 
 // AttestRequest holds an encoded AttestStatement. Proof is empty for a key that is already admitted.
@@ -93,10 +95,13 @@ type AttestGrant struct {
 	GossipKeys [][]byte
 }
 
-// Keyrings holds a server's gossip keys, each pool's primary first, and says how far it can be believed.
-type Keyrings struct {
-	LAN, WAN          [][]byte
-	Formed, HasLeader bool
+// Keyrings holds a server's gossip keys.
+type Keyrings struct{ LAN, WAN DatedKeys }
+
+// DatedKeys is one pool's keys, the primary first, and when they last changed.
+type DatedKeys struct {
+	Keys    [][]byte
+	Changed time.Time
 }
 
 // JoinTokenRequest describes a join token to make.

@@ -59,7 +59,7 @@ func (p *Pool) turnAway(conn net.Conn, readErr error) bool {
 	case !p.admitted.Load():
 		_ = writeFrame(conn, formNotAdmitted, nil)
 	case other.form == formWhere:
-		_ = writeFrame(conn, formWhere, binary.BigEndian.AppendUint16(nil, p.opts.Self.RPCPort))
+		_ = writeFrame(conn, formWhere, append(binary.BigEndian.AppendUint16(nil, p.opts.Self.RPCPort), p.opts.Self.Datacenter...))
 	default:
 		return false
 	}
@@ -75,8 +75,10 @@ func formFault(addr netip.AddrPort, form byte) *fault.Fault {
 }
 
 // Locate finds the RPC port of the server whose gossip or RPC port is at addr. It needs no key, and proves nothing.
-func Locate(ctx context.Context, bind netip.Addr, addr netip.AddrPort) (netip.AddrPort, *fault.Fault) {
+func Locate(ctx context.Context, bind netip.Addr, addr netip.AddrPort) (transport.Target, *fault.Fault) {
+	const maxDatacenter = 63
 	g := greeter{bind: bind}
+	var none transport.Target
 	var form byte
 	var payload []byte
 	connected, err := g.connect(ctx, addr, func(conn net.Conn) (err error) {
@@ -89,17 +91,17 @@ func Locate(ctx context.Context, bind netip.Addr, addr netip.AddrPort) (netip.Ad
 	stranger, _ := errors.AsType[strangerError](err)
 	switch {
 	case transport.IsGreeting(stranger.said):
-		return addr, nil
+		return transport.Target{Addr: addr}, nil
 	case err != nil:
-		return addr, g.explain(ctx, addr, connected, err)
+		return none, g.explain(ctx, addr, connected, err)
 	case form == formNotAdmitted || form == formNotAllowed:
-		return addr, formFault(addr, form)
-	case form != formWhere || len(payload) < 2:
-		return addr, fault.New(fault.ReleaseTooOld, "%s runs a release that has no auto_config", addr).Fix("upgrade the servers before the clients")
+		return none, formFault(addr, form)
+	case form != formWhere || len(payload) < 2 || len(payload) > 2+maxDatacenter:
+		return none, fault.New(fault.ReleaseTooOld, "%s runs a release that has no auto_config", addr).Fix("upgrade the servers before the clients")
 	}
 	port := binary.BigEndian.Uint16(payload)
 	if port == 0 {
-		return addr, fault.New(fault.NoServers, "%s is a client, and only a server can admit this one", addr).Fix("make retry_join find the servers")
+		return none, fault.New(fault.NoServers, "%s is a client, and only a server can admit this one", addr).Fix("make retry_join find the servers")
 	}
-	return netip.AddrPortFrom(addr.Addr(), port), nil
+	return transport.Target{Addr: netip.AddrPortFrom(addr.Addr(), port), Datacenter: string(payload[2:])}, nil
 }

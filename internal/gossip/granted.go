@@ -17,7 +17,9 @@ type GrantedKeys struct {
 	Ring *memberlist.Keyring
 	dir  *datadir.Dir
 	file string
+
 	mu   sync.Mutex
+	date keysDate
 }
 
 // OpenGrantedKeys returns the saved keyring or, if there is none that can be read, one with seed alone. seed may be nil.
@@ -36,9 +38,13 @@ func GrantKeysTo(ring *memberlist.Keyring, dir *datadir.Dir, file string) *Grant
 }
 
 // Replace makes the ring hold just these keys, the first as its primary, and saves it. The change stands even if that fails.
-func (g *GrantedKeys) Replace(keys [][]byte) (err error) {
+func (g *GrantedKeys) Replace(keys [][]byte) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	return g.replace(keys)
+}
+
+func (g *GrantedKeys) replace(keys [][]byte) (err error) {
 	if len(keys) == 0 {
 		if len(g.Ring.GetKeys()) == 0 {
 			return nil

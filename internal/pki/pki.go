@@ -83,6 +83,8 @@ type Leaf struct {
 	Name     string
 	DNSNames []string
 	IPs      []netip.Addr
+	// Backdate, if set, allows for clocks that are further behind than is usual.
+	Backdate time.Duration
 	// NotAfter is cut short to the CA's own.
 	NotAfter time.Time
 }
@@ -100,7 +102,7 @@ func (p Pair) Sign(leaf Leaf, public crypto.PublicKey) (string, error) {
 	}
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: leaf.Name}, DNSNames: leaf.DNSNames,
-		NotBefore: time.Now().Add(-backdate), NotAfter: leaf.NotAfter,
+		NotBefore: time.Now().Add(-max(backdate, leaf.Backdate)), NotAfter: leaf.NotAfter,
 		BasicConstraintsValid: true,
 		KeyUsage:              x509.KeyUsageDigitalSignature,
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},

@@ -9,7 +9,7 @@ import (
 	"example.com/muster/internal/pki"
 )
 
-// ownLifetime is long because the key never leaves memory, and a clock that jumps must not stop the cluster.
+// ownLifetime is long, in both directions, because the key never leaves memory, and a clock that jumps must not stop the cluster.
 const ownLifetime = 365 * 24 * time.Hour
 
 // Authority lets a server issue its own certificate.
@@ -35,7 +35,7 @@ func (m *material) issue(a *Authority, name string, o Options) error {
 	}
 	server := "server." + o.Datacenter + "." + o.Domain
 	pair, err := a.CA.Issue(pki.Leaf{
-		Name: server, DNSNames: []string{server, "localhost"}, NotAfter: time.Now().Add(ownLifetime),
+		Name: server, DNSNames: []string{server, "localhost"}, NotAfter: time.Now().Add(ownLifetime), Backdate: ownLifetime,
 		IPs: append([]netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}, a.IPs...),
 	})
 	if err != nil {

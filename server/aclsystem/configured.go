@@ -47,7 +47,7 @@ func (s *System) KeepMethods(ctx context.Context, log state.Log) error {
 		v := s.store.View()
 		changed, err := false, error(nil)
 		for i := 0; i < len(s.opts.Methods) && !changed && err == nil; i++ {
-			changed, err = keepMethod(ctx, log, v, s.opts.Methods[i])
+			changed, err = keepMethod(ctx, log, v, s.opts.Methods[i], s.primary())
 		}
 		switch {
 		case rpc.Is(err, rpc.Unsupported):
@@ -68,8 +68,12 @@ func (s *System) KeepMethods(ctx context.Context, log state.Log) error {
 const configuredRulePrefix = "c0f16000-"
 
 // keepMethod makes the first change that is needed, if any. Rules go before others come, so no moment grants both.
-func keepMethod(ctx context.Context, log state.Log, v *db.View, def model.ACLMethodDefinition) (changed bool, err error) {
+func keepMethod(ctx context.Context, log state.Log, v *db.View, def model.ACLMethodDefinition, primary bool) (changed bool, err error) {
 	stored := state.ACLAuthMethod(v, def.Method.Name)
+	if stored != nil && stored.Type != def.Method.Type {
+		_, err := state.ACLAuthMethodDelete.Run(ctx, log, state.ACLAuthMethodDeleteArgs{Name: stored.Name, LocalOnly: !primary})
+		return true, err
+	}
 	wanted := make([]model.ACLBindingRule, len(def.Rules))
 	for i, rule := range def.Rules {
 		b := sha256.Sum256(fmt.Appendf(nil, "%s %d", strings.ToLower(def.Method.Name), i))

@@ -98,10 +98,10 @@ func (o Options) leaf(q calls.AutoEncryptRequest) (pki.Leaf, error) {
 	for _, name := range q.DNSNames {
 		name = strings.ToLower(strings.TrimSuffix(name, "."))
 		if !hostName(name) {
-			return leaf, rpc.Errorf(rpc.Invalid, "auto_encrypt.dns_san: %.80q is not a host name; wildcards are not allowed", name)
+			return leaf, rpc.Errorf(rpc.Invalid, "dns_san or dns_sans: %.80q is not a host name; wildcards are not allowed", name)
 		}
 		if o.serverName(name) {
-			return leaf, rpc.Errorf(rpc.Invalid, "auto_encrypt.dns_san: %q is a server's name, which no client may have", name)
+			return leaf, rpc.Errorf(rpc.Invalid, "dns_san or dns_sans: %q is a server's name, which no client may have", name)
 		}
 		if !slices.Contains(leaf.DNSNames, name) {
 			leaf.DNSNames = append(leaf.DNSNames, name)
@@ -110,7 +110,7 @@ func (o Options) leaf(q calls.AutoEncryptRequest) (pki.Leaf, error) {
 	for _, text := range q.IPs {
 		ip, err := netip.ParseAddr(text)
 		if err != nil {
-			return leaf, rpc.Errorf(rpc.Invalid, "auto_encrypt.ip_san: %.80q is not an IP address", text)
+			return leaf, rpc.Errorf(rpc.Invalid, "ip_san or ip_sans: %.80q is not an IP address", text)
 		}
 		if !slices.Contains(leaf.IPs, ip) {
 			leaf.IPs = append(leaf.IPs, ip)

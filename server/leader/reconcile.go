@@ -31,6 +31,8 @@ type Member struct {
 	Address string
 	Status  MemberStatus
 	Server  bool
+	// Unproved keeps a live member that calls itself a server from changing the catalog.
+	Unproved bool
 	// RPCPort and ServiceMeta describe a server's instance of the consul service.
 	RPCPort     int
 	ServiceMeta map[string]string

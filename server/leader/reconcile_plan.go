@@ -34,7 +34,14 @@ func (p *reconcilePlanner) plan(v *db.View, list []Member, now time.Time) reconc
 			Name: m.Name, ID: m.ID, Address: m.Address, Datacenter: p.datacenter,
 			Alive: m.Status == MemberAlive, Server: m.Server, Port: m.RPCPort, Meta: m.ServiceMeta,
 		}
-		if m.Status != MemberLeft && !want.Recorded(v) {
+		// The node that an impostor stands in for is not there.
+		if want.Alive && impostor(v, m) {
+			if want.Alive = false; p.known[key] != m.ID {
+				p.logger.Warn("a member has the name or the ID of an admitted node, and is kept out of the catalog; if it should replace that node, run 'agent admission revoke'",
+					"member", m.Name, "address", m.Address)
+			}
+		}
+		if m.Status != MemberLeft && (!want.Alive || !m.Unproved) && !want.Recorded(v) {
 			plan.set = append(plan.set, want)
 		}
 	}

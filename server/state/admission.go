@@ -3,7 +3,6 @@ package state
 import (
 	"bytes"
 	"iter"
-	"slices"
 	"time"
 
 	"example.com/muster/internal/capability"
@@ -28,6 +27,8 @@ type Admission struct {
 	Key []byte
 	// MethodIndex is the CreateIndex of the auth method, or 0 if none was used.
 	MethodIndex uint64
+	// NodeID and Advertised are what the node says of itself in gossip.
+	NodeID, Advertised string
 }
 
 // StoredJoinToken is a join token with the digest of its secret.
@@ -44,7 +45,14 @@ type UsedProof struct {
 }
 
 var (
-	admissions = db.NewTable("admissions", func(a *Admission) string { return foldName(a.Node) }).Marking(aclTouch)
+	admissionsByIdentity = db.NewIndex("admissions by identity", func(a *Admission) []string {
+		if a.Key == nil || a.Subject == "" {
+			return nil
+		}
+		return []string{db.Key(a.Method, a.Subject)}
+	})
+
+	admissions = db.NewTable("admissions", func(a *Admission) string { return foldName(a.Node) }, admissionsByIdentity).Marking(aclTouch)
 	joinTokens = db.NewTable("join-tokens", func(t *StoredJoinToken) string { return t.ID }).Marking(aclTouch)
 	usedProofs = db.NewTable("used-proofs", func(p *UsedProof) string { return p.ID })
 )
@@ -76,14 +84,23 @@ var (
 	})
 	// AdmissionsReap removes what had expired by the given time.
 	AdmissionsReap = newCommand(104, capability.V2, func(tx *db.Tx, now time.Time) (rpc.None, error) {
-		for _, remove := range slices.Collect(expiredAdmissions(tx, now)) {
+		var batch []func(*db.Tx)
+		for remove := range expiredAdmissions(tx, now) {
+			if batch = append(batch, remove); len(batch) == aclReapBatch {
+				break
+			}
+		}
+		for _, remove := range batch {
 			remove(tx)
 		}
 		return rpc.None{}, nil
 	})
 )
 
-const maxJoinTokens = 10_000
+const (
+	maxJoinTokens = 10_000
+	maxAdmissions = 200_000
+)
 
 // AdmitArgs is an admission that the leader has judged.
 type AdmitArgs struct {
@@ -106,6 +123,9 @@ func admit(tx *db.Tx, q AdmitArgs) (uint64, error) {
 	old := AdmissionOf(tx, q.Node)
 	if old.Index() != q.Replaces || (q.Renewal && !old.Stands(tx, q.Key)) || !q.methodStands(tx) {
 		return 0, ErrAdmissionRaced
+	}
+	if old == nil && admissions.Len(tx) >= maxAdmissions {
+		return 0, rpc.Errorf(rpc.Denied, "Permission denied: %d names are held, which is the limit; 'agent admission list' shows by whom", maxAdmissions)
 	}
 	if q.JoinToken != "" {
 		t := JoinTokenByID(tx, q.JoinToken)
@@ -164,6 +184,19 @@ func AdmissionOf(r db.Reader, node string) *Admission { return admissions.Get(r,
 
 // Admissions yields the rows by name.
 func Admissions(r db.Reader) iter.Seq[*Admission] { return admissions.All(r) }
+
+// AnyAdmission reports whether this cluster admits nodes by their identity.
+func AnyAdmission(r db.Reader) bool { return admissions.Len(r) > 0 }
+
+// OtherNamesOf counts the names that an identity holds, besides a's own.
+func OtherNamesOf(r db.Reader, a Admission) (n int) {
+	for other := range admissionsByIdentity.Find(r, a.Method, a.Subject) {
+		if foldName(other.Node) != foldName(a.Node) {
+			n++
+		}
+	}
+	return n
+}
 
 // Index is 0 for no row.
 func (a *Admission) Index() uint64 {

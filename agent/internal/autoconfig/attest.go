@@ -35,7 +35,9 @@ func (c *Client) attest(ctx context.Context, via rpc.Caller) error {
 	if err != nil || c.fresh(challenge) {
 		return err
 	}
-	q, open, err := attest.Sign(calls.AttestStatement{Nonce: challenge.Nonce, Node: o.Node, NodeID: o.NodeID, AuthMethod: o.AuthMethod, DNSNames: o.DNSNames, IPs: o.IPs}, c.key)
+	q, open, err := attest.Sign(calls.AttestStatement{
+		Nonce: challenge.Nonce, Node: o.Node, NodeID: o.NodeID, Advertised: o.Advertised, AuthMethod: o.AuthMethod, DNSNames: o.DNSNames, IPs: o.IPs,
+	}, c.key)
 	if err != nil {
 		return err
 	}
@@ -85,7 +87,7 @@ func (c *Client) accept(g calls.AttestGrant, shown string) error {
 	encrypted := len(g.GossipKeys) > 0
 	g.GossipKeys = nil
 	err := c.save(func(s *saved) {
-		s.NodeID = c.opts.NodeID
+		s.NodeID, s.Advertised = c.opts.NodeID, c.opts.Advertised
 		s.Grant, s.Obtained, s.Encrypted, s.Trust, s.Asked = &g, obtained, encrypted, c.opts.Trust, c.asked()
 	})
 	if err == nil {

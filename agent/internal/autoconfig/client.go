@@ -39,8 +39,10 @@ type Options struct {
 	Finder
 	Proofs
 	Node, NodeID string
-	DNSNames     []string
-	IPs          []string
+	// Advertised is the IP address in gossip.
+	Advertised string
+	DNSNames   []string
+	IPs        []string
 	// Trust identifies the configured pins and CAs. What was learned under others is forgotten.
 	Trust string
 	Dir   *datadir.Dir

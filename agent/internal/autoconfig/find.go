@@ -27,8 +27,9 @@ type Finder struct {
 	// ClusterID is the config's.
 	ClusterID string
 	Allowed   gossip.Networks
-	// RaftID is set on a server.
+	// RaftID is set on a server, and WAN if the other may be in any datacenter.
 	RaftID string
+	WAN    bool
 }
 
 // Server is one whose certificate has been checked.
@@ -46,16 +47,23 @@ func (s Server) leaderless() *fault.Fault {
 
 // Find connects to the server whose gossip or RPC port is at addr. Nothing is sent before its certificate is checked.
 func (f Finder) Find(ctx context.Context, addr netip.AddrPort, onlyCluster string) (s Server, failure *fault.Fault) {
-	if failure = f.Allowed.Check(addr.Addr(), false); failure != nil {
+	if failure = f.Allowed.Check(addr.Addr(), f.WAN); failure != nil {
 		return s, failure
 	}
-	if s.RPC, failure = gossip.Locate(ctx, f.Bind, addr); failure != nil {
+	target, failure := gossip.Locate(ctx, f.Bind, addr)
+	if failure != nil {
 		return s, failure
+	}
+	// What it says of its datacenter is only a hint at the name to ask of its certificate.
+	if s.RPC = target.Addr; !f.WAN {
+		target.Datacenter = ""
+	} else if target.Datacenter != f.Datacenter {
+		f.ClusterID, onlyCluster = "", ""
 	}
 	conns := transport.NewPool(&transport.Dialer{Bind: f.Bind, TLS: f.TLS, MaxResponse: 1 << 20, Self: func() transport.Identity {
 		return transport.Identity{Datacenter: f.Datacenter, RaftID: f.RaftID}
 	}})
-	s.Caller, s.Close = conns.To(transport.Target{Addr: s.RPC}), conns.Close
+	s.Caller, s.Close = conns.To(target), conns.Close
 	ctx, cancel := context.WithTimeout(ctx, helloWait)
 	defer cancel()
 	var err error

@@ -34,7 +34,7 @@ type saved struct {
 	Encrypted bool
 	Obtained  time.Time
 	// These are the settings under which the grant was obtained.
-	NodeID, Trust, Asked string
+	NodeID, Advertised, Trust, Asked string
 }
 
 func (c *Client) asked() string { return fmt.Sprint(c.opts.DNSNames, c.opts.IPs) }
@@ -65,7 +65,9 @@ func (c *Client) load() (err error) {
 	c.saved = s
 	// Without its keys the pool would speak in plain text. The node's key still stands, so this costs no proof.
 	keyless := s.Encrypted && len(c.opts.Keys.Ring.GetKeys()) == 0
-	if s.Grant == nil || keyless || s.Trust != c.opts.Trust || s.NodeID != c.opts.NodeID || c.install(*s.Grant, s.Obtained, false) != nil {
+	// The servers must hear of a new ID or address before gossip does.
+	moved := s.NodeID != c.opts.NodeID || s.Advertised != c.opts.Advertised
+	if s.Grant == nil || s.Trust != c.opts.Trust || c.install(*s.Grant, s.Obtained, false) != nil || keyless || moved {
 		c.saved.Grant = nil
 	} else if s.Asked != c.asked() {
 		c.renewAt = time.Time{}

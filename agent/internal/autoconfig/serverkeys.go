@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"slices"
-	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -18,25 +16,22 @@ import (
 // ServerKeys lets a server with a cluster secret join peers whose gossip key has been rotated since it last had it.
 type ServerKeys struct {
 	Finder Finder
-	// WAN is nil without that pool.
-	LAN, WAN  *gossip.GrantedKeys
-	Pool      *gossip.Pool
-	HasLeader func() bool
-	Logger    hclog.Logger
-
-	mu sync.Mutex
+	// LAN is nil for the WAN pool's dials, and WAN is nil without that pool.
+	LAN, WAN *gossip.GrantedKeys
+	Pool     *gossip.Pool
+	// Settled reports that this server gossips with a working cluster, whose keys are then the right ones.
+	Settled func() bool
+	Logger  hclog.Logger
 }
 
-// Join is the pool's Join. If the keys differ, it takes the peer's where those have the better claim, and tries again.
+// Join is the pool's Join. If the keys differ and the peer's have changed more lately, it takes those and tries again.
 func (k *ServerKeys) Join(ctx context.Context, addr netip.AddrPort, onlyCluster string) gossip.Contact {
 	contact := k.Pool.Join(ctx, addr, onlyCluster)
-	if contact.Fault == nil || contact.Fault.Code != fault.KeyMismatch || k.HasLeader() {
+	if contact.Fault == nil || contact.Fault.Code != fault.KeyMismatch || k.Settled() {
 		return contact
 	}
 	finder, self := k.Finder, k.Pool.Self()
-	if finder.RaftID = self.RaftID; self.Cluster != "" {
-		finder.ClusterID = gossip.ClusterID(self.Cluster)
-	}
+	finder.RaftID, finder.ClusterID = self.RaftID, gossip.ClusterID(self.Cluster)
 	server, f := finder.Find(ctx, addr, onlyCluster)
 	if f != nil {
 		if f.Code == fault.ServerUntrusted {
@@ -47,28 +42,18 @@ func (k *ServerKeys) Join(ctx context.Context, addr netip.AddrPort, onlyCluster 
 	}
 	defer server.Close()
 	theirs, err := calls.ServerKeys.Call(ctx, server, rpc.None{})
-	if err != nil || !theirs.Formed {
+	if err != nil {
 		return contact
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	// Two that have no leader cannot tell whose keys are newer, so each learns to read the other.
-	replace := theirs.HasLeader || self.Cluster == ""
-	if err := errors.Join(take(k.LAN, theirs.LAN, replace), take(k.WAN, theirs.WAN, replace)); err != nil {
+	// A server that has no cluster has no claim of its own.
+	yield := self.Cluster == "" && server.ClusterID != ""
+	if err := errors.Join(k.LAN.TakeIfLater(theirs.LAN, yield), k.WAN.TakeIfLater(theirs.WAN, yield)); err != nil {
 		k.Logger.Warn("the gossip keys are not all in place", "error", err)
 	}
 	if contact = k.Pool.Join(ctx, addr, onlyCluster); contact.Fault == nil {
 		k.Logger.Info("took the gossip keys from another server, since they had been rotated", "from", server.RPC.String())
+	} else if contact.Fault.Code == fault.KeyMismatch {
+		contact.Fault.Fix("wait: the server whose keys are older takes the other's, when its own retry_join reaches it")
 	}
 	return contact
-}
-
-func take(mine *gossip.GrantedKeys, theirs [][]byte, replace bool) error {
-	switch {
-	case mine == nil || len(theirs) == 0:
-		return nil
-	case replace:
-		return mine.Replace(theirs)
-	}
-	return mine.Replace(slices.Concat(mine.Ring.GetKeys(), theirs))
 }

@@ -165,6 +165,7 @@ func (d *Desk) judge(ctx context.Context, v *db.View, q calls.AttestRequest, s c
 		return args, err
 	}
 	args.Node, args.Key, args.Address, args.AccessorID, args.Replaces = s.Node, s.Key, from.String(), "", held.Index()
+	args.NodeID, args.Advertised = s.NodeID, s.Advertised
 	if owner := state.NodeByID(v, s.NodeID); owner != nil {
 		if err := mayTakeID(args.Admission, owner, state.AdmissionOf(v, owner.Node)); err != nil {
 			return args, err
@@ -202,7 +203,7 @@ func newID() string {
 // Reap removes what has expired, for as long as this server leads.
 func (d *Desk) Reap(ctx context.Context, store *state.Store, log state.Log) error {
 	for notify.Sleep(ctx, time.Minute, nil) {
-		if now := time.Now(); state.AdmissionsDue(store.View().Untracked(), now) {
+		for now := time.Now(); state.AdmissionsDue(store.View().Untracked(), now); {
 			if _, err := state.AdmissionsReap.Run(ctx, log, now); err != nil {
 				return err
 			}

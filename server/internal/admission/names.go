@@ -18,8 +18,8 @@ func mayTakeName(claim state.Admission, held *state.Admission, listed *model.Nod
 	var live *gossip.Member
 	for i, m := range members {
 		switch {
-		case !strings.EqualFold(m.Name, claim.Node) || m.Status == gossip.Left:
-		case m.Server:
+		case !strings.EqualFold(m.Name, claim.Node):
+		case m.Server && (m.Status != gossip.Left || !sameAddress(m.Addr.Addr().String(), claim.Address)):
 			return denied("%q is a server's name; %s", claim.Node, rename)
 		case m.Status == gossip.Alive:
 			live = &members[i]

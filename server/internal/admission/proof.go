@@ -24,6 +24,9 @@ const (
 	byStaticJWT = "static JWT"
 )
 
+// The names that one identity may hold.
+const maxOwnNames, maxSharedNames = 32, 20_000
+
 // endlessProofMemory is how long the first use of a token with no expiry is remembered.
 const endlessProofMemory = 365 * 24 * time.Hour
 
@@ -50,8 +53,16 @@ func (d *Desk) identify(ctx context.Context, v *db.View, q calls.AttestRequest, 
 	} else {
 		err = d.assert(id, s.Node)
 	}
+	// An AWS session is one machine, but the pods of a service account are one identity.
+	most := maxSharedNames
+	if method.Type == model.ACLAuthAWS {
+		most = maxOwnNames
+	}
+	if args.Node, args.Subject = s.Node, id.Subject; err == nil && state.OtherNamesOf(v, args.Admission) >= most {
+		err = denied("this identity holds %d names, which is the limit; revoke those that it no longer uses, or keep its node_name", most)
+	}
 	// An AWS proof is good for this request alone. The others work for whoever shows them.
-	if args.Subject = id.Subject; err == nil && method.Type != model.ACLAuthAWS && (s.AuthMethod != "" || !d.opts.AllowReuse) {
+	if err == nil && method.Type != model.ACLAuthAWS && (s.AuthMethod != "" || !d.opts.AllowReuse) {
 		args.Proof = &state.UsedProof{ID: id.ProofID, Node: s.Node, Address: from.String(), Key: s.Key, Until: id.Expires}
 		if id.Expires.IsZero() {
 			args.Proof.Until = time.Now().Add(endlessProofMemory)

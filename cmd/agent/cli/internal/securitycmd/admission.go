@@ -33,7 +33,7 @@ Example:
 			return []string{a.Node, a.Address, a.Method, a.Subject}
 		}),
 		removeCommand("admission revoke", "NODE", "Delete an admitted node's token, and free its name", "/v1/operator/admission/",
-			"Revoked. The node keeps the gossip key until that is rotated, and gets in again if its proof is still accepted"),
+			"Revoked. The node gets in again if its proof is still accepted. To take the gossip key from it, shut it out of the network and then rotate that"),
 	}
 }
 
