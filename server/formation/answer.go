@@ -71,6 +71,8 @@ func (m *Machine) objection(plan Plan) string {
 		return "has cluster_id set"
 	case m.cfg.Expect != 0 && (m.cfg.Expect != plan.Expect || m.cfg.Expect > len(plan.Members)):
 		return fmt.Sprintf("has bootstrap_expect = %d", m.cfg.Expect)
+	case m.cfg.Witness != plan.Witness:
+		return fmt.Sprintf("has %s, and the proposer has %s", describeWitness(m.cfg.Witness), describeWitness(plan.Witness))
 	}
 	for _, p := range m.peers {
 		if p.ClusterID != "" {

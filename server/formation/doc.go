@@ -17,6 +17,10 @@
 // durably, not to commit on them. The plan is dead once all have promised. If
 // one has already committed, the others follow it instead.
 //
+// Groups that never meet can be kept to one cluster only by something outside
+// them. If the servers name such a witness, a proposer claims it for the plan
+// between the probe and the first pledge.
+//
 // [Machine] is the protocol, with no I/O and no clock. [Runner] drives it.
 //
 // It is not meant for outside programs.

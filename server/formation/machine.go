@@ -26,11 +26,13 @@ type Config struct {
 	// PinnedClusterID is the config's cluster_id. If it is set, the server
 	// founds nothing, and only that cluster may adopt it.
 	PinnedClusterID string
+	// Witness describes what must be claimed before a cluster is founded, if anything.
+	Witness string
 }
 
 // Commit tells a server that it belongs to a cluster.
 type Commit struct {
-	// Plan has only an ID if the server was adopted.
+	// Plan has no members if the server was adopted, or recovered.
 	Plan Plan
 	// Founder is set on the proposer, which should start the first election.
 	Founder bool
@@ -44,6 +46,8 @@ type Output struct {
 	// Send may be lost, repeated or reordered.
 	Send   []Request
 	Commit *Commit
+	// Claim is the ID of a plan to claim the witness for. See HandleClaim.
+	Claim string
 }
 
 // Machine is one server's side of the protocol. Call Output after each input.
@@ -58,6 +62,8 @@ type Machine struct {
 
 	peers      []Server // live, sorted by ID, without this server
 	discovered bool
+	barred     bool
+	claiming   string // the plan whose claim is under way
 
 	probe      *probe
 	probeTicks int // how long the next probe may take
@@ -122,6 +128,8 @@ func (m *Machine) SetView(v View) {
 		return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(b.ClusterID, a.ClusterID), cmp.Compare(a.Name, b.Name))
 	})
 	peers = slices.CompactFunc(peers, func(a, b Server) bool { return a.ID == b.ID })
+	// A claim that succeeds bars others, so this must not end its probe.
+	m.barred = v.Barred
 	if v.Discovered == m.discovered && slices.Equal(peers, m.peers) {
 		return
 	}
@@ -152,7 +160,7 @@ func (m *Machine) Tick() {
 // Idle reports whether ticks would do nothing until the next other input.
 func (m *Machine) Idle() bool {
 	if m.free() {
-		return !m.mayPropose()
+		return !m.mayPropose() && m.probe == nil
 	}
 	return !m.pledged() && m.founderWait == 0 && len(m.awaited()) == 0
 }
@@ -270,7 +278,7 @@ func (m *Machine) commit(plan Plan, informant ServerID) {
 
 func (m *Machine) releaseCommit(founder bool) {
 	m.founderWait = 0
-	m.out.Commit = &Commit{Plan: Plan{ID: m.state.ClusterID}, Founder: founder}
+	m.out.Commit = &Commit{Plan: Plan{ID: m.state.ClusterID, Witness: m.state.Witness}, Founder: founder}
 	if m.state.Plan != nil {
 		m.out.Commit.Plan = *m.state.Plan
 	}

@@ -33,7 +33,7 @@ func (m *Machine) maybePropose() {
 		m.waited, m.setbacks = 0, 0
 		return
 	}
-	plan := Plan{Proposer: m.cfg.ID, Expect: m.cfg.Expect}
+	plan := Plan{Proposer: m.cfg.ID, Expect: m.cfg.Expect, Witness: m.cfg.Witness}
 	rank := 0
 	for _, s := range m.candidates() {
 		plan.Members = append(plan.Members, Member{ID: s.ID, Name: s.Name})
@@ -54,6 +54,9 @@ func (m *Machine) maybePropose() {
 
 func (m *Machine) tickProposer() {
 	if p := m.probe; p != nil {
+		if m.claiming == p.plan.ID {
+			return
+		}
 		if p.ticksLeft--; p.ticksLeft > 0 {
 			return
 		}
@@ -92,12 +95,20 @@ func (m *Machine) probeFailed(id ServerID, reason string, retryIn int) {
 	m.probe.ticksLeft = min(m.probe.ticksLeft, retryIn)
 }
 
-// finishProbe pledges to the plan, and asks the others to, once all are ready.
+// finishProbe goes on once all are ready.
 func (m *Machine) finishProbe() {
-	plan := m.probe.plan
-	if len(m.probe.ready) < len(plan.Members)-1 {
-		return
+	switch plan := m.probe.plan; {
+	case len(m.probe.ready) < len(plan.Members)-1:
+	case plan.Witness != "":
+		m.claimWitness()
+	default:
+		m.pledgeProbed()
 	}
+}
+
+// pledgeProbed pledges to the probe's plan, and asks the others to.
+func (m *Machine) pledgeProbed() {
+	plan := m.probe.plan
 	m.probe.ready[m.cfg.ID] = m.state.Round
 	plan.Members = slices.Clone(plan.Members)
 	for i, member := range plan.Members {

@@ -46,7 +46,7 @@ func (f SenderFunc) Pledge(ctx context.Context, to ServerID, req Request) (Answe
 	return f(ctx, to, req)
 }
 
-// Options configure a Runner. Only Logger may be left out.
+// Options configure a Runner. Logger may be left out, and Claim if there is no Witness.
 type Options struct {
 	Config
 	Store  Store
@@ -58,6 +58,8 @@ type Options struct {
 	// founder asks for an election at once; the other members have normally
 	// returned from their Commit by then. An error ends Run.
 	Commit func(plan Plan, founder bool) error
+	// Claim takes the witness for a plan, in a bounded time.
+	Claim  func(ctx context.Context, planID string) error
 	Logger hclog.Logger
 }
 
@@ -77,6 +79,7 @@ type Runner struct {
 	unsaved *State
 	outbox  []Request
 	commit  *Commit
+	claim   string
 }
 
 // NewRunner loads the saved state. Status is valid at once.
@@ -121,12 +124,15 @@ func (r *Runner) Run(ctx context.Context) error {
 
 	var tick <-chan time.Time
 	for ticked := false; ; {
-		send, commit, idle := r.collect(ticked)
-		for _, req := range send {
+		work, idle := r.collect(ticked)
+		for _, req := range work.Send {
 			calls.Go(func() { r.call(ctx, req) })
 		}
-		if commit != nil {
-			if err := r.runCommit(*commit); err != nil {
+		if work.Claim != "" {
+			calls.Go(func() { r.runClaim(ctx, work.Claim) })
+		}
+		if work.Commit != nil {
+			if err := r.runCommit(*work.Commit); err != nil {
 				return err
 			}
 		}
@@ -214,6 +220,12 @@ func (r *Runner) call(ctx context.Context, req Request) {
 	})
 }
 
+func (r *Runner) runClaim(ctx context.Context, planID string) {
+	err := r.opts.Claim(ctx, planID)
+	r.opts.Logger.Trace("claim of the witness", "plan", planID, "error", err)
+	_ = r.step(func(m *Machine) { m.HandleClaim(planID, err == nil) })
+}
+
 func (r *Runner) runCommit(c Commit) error {
 	// cluster_id may have been set while a pledge was open.
 	if err := r.opts.checkPin(c.Plan.ID); err != nil {
@@ -257,7 +269,7 @@ func (r *Runner) step(input func(*Machine)) error {
 }
 
 // collect hands Run the work whose state is safely on disk.
-func (r *Runner) collect(ticked bool) (send []Request, commit *Commit, idle bool) {
+func (r *Runner) collect(ticked bool) (work Output, idle bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.applyView()
@@ -265,11 +277,11 @@ func (r *Runner) collect(ticked bool) (send []Request, commit *Commit, idle bool
 		r.machine.Tick()
 	}
 	if r.flush() != nil {
-		return nil, nil, false
+		return work, false
 	}
-	send, commit = r.outbox, r.commit
-	r.outbox, r.commit = nil, nil
-	return send, commit, r.machine.Idle()
+	work = Output{Send: r.outbox, Commit: r.commit, Claim: r.claim}
+	r.outbox, r.commit, r.claim = nil, nil, ""
+	return work, r.machine.Idle()
 }
 
 func (r *Runner) applyView() {
@@ -287,6 +299,9 @@ func (r *Runner) flush() error {
 	}
 	if out.Commit != nil {
 		r.commit = out.Commit
+	}
+	if out.Claim != "" {
+		r.claim = out.Claim
 	}
 	if r.unsaved != nil {
 		if err := r.opts.Store.Save(*r.unsaved); err != nil {

@@ -16,6 +16,7 @@ const (
 	PhaseTooMany          Phase = "too_many_servers"  // more than MaxMembers are alive
 	PhaseAwaitingAdoption Phase = "awaiting_adoption" // a live server has a cluster, whose leader should call
 	PhasePassive          Phase = "passive"           // the config forbids proposing
+	PhaseAwaitingWitness  Phase = "awaiting_witness"  // all else is ready, and the witness would refuse a claim
 	PhaseProposing        Phase = "proposing"         // waiting for its turn, or for Status.WaitingFor to be ready
 	PhasePledged          Phase = "pledged"           // bound to a plan until Status.WaitingFor answer or are forced to leave
 	PhaseCommitted        Phase = "committed"         // the cluster ID is on disk
@@ -90,6 +91,8 @@ func (m *Machine) freePhase() Phase {
 		return PhaseAwaitingQuorum
 	case len(servers) > MaxMembers:
 		return PhaseTooMany
+	case m.barred:
+		return PhaseAwaitingWitness
 	}
 	return PhaseProposing
 }

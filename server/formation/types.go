@@ -37,6 +37,9 @@ type View struct {
 	// Discovered is set once every source has finished one look-up and every
 	// address has been tried.
 	Discovered bool
+	// Barred is set while the witness would refuse a claim. It stops this server
+	// from proposing, and not from pledging to a plan that has the claim.
+	Barred bool
 }
 
 // Member is a server named in a plan.
@@ -52,6 +55,8 @@ type Plan struct {
 	Proposer ServerID `json:"proposer"`
 	Expect   int      `json:"expect"`
 	Members  []Member `json:"members"` // sorted by ID
+	// Witness is every member's Config.Witness. Release 0.1.0 is sent no plan that has one.
+	Witness string `json:"witness,omitempty" since:"2" codec:",omitempty"`
 }
 
 func (p Plan) member(id ServerID) (Member, bool) {
@@ -70,6 +75,9 @@ func (p Plan) has(id ServerID) bool {
 func (p Plan) validate() error {
 	if p.ID == "" || len(p.ID) > maxIDLength {
 		return errors.New("the plan has no usable ID")
+	}
+	if len(p.Witness) > maxWitnessLength {
+		return errors.New("the name of the plan's witness is too long")
 	}
 	if len(p.Members) > MaxMembers {
 		return fmt.Errorf("the plan names %d servers, and the limit is %d", len(p.Members), MaxMembers)
@@ -98,6 +106,16 @@ type State struct {
 	// Gone lists the members of the open pledge that were forced to leave.
 	Gone      []ServerID `json:"gone,omitempty"`
 	ClusterID string     `json:"cluster_id,omitempty"`
+	// Witness stands in for the founding plan's once that is forgotten.
+	Witness string `json:"witness,omitempty"`
+}
+
+// WithoutPlan is the state of a server that has been made its cluster's only voter.
+func (s State) WithoutPlan() State {
+	if s.Plan != nil {
+		s.Witness = s.Plan.Witness
+	}
+	return State{ClusterID: s.ClusterID, Witness: s.Witness}
 }
 
 // Validate reports a State that no Machine could have written.

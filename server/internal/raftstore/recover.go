@@ -9,7 +9,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"example.com/muster/internal/datadir"
-	"example.com/muster/server/formation"
 )
 
 // ErrNoData is wrapped by the error for a directory with nothing to recover.
@@ -50,7 +49,11 @@ func Recover(path string, fsm raft.FSM) error {
 			}
 		}
 		// Without the founding plan, this server never again urges a founder to bootstrap the old voters.
-		if err := s.Formation.Save(formation.State{ClusterID: r.ClusterID}); err != nil {
+		founded, err := s.Formation.Load()
+		if err == nil {
+			err = s.Formation.Save(founded.WithoutPlan())
+		}
+		if err != nil {
 			return err
 		}
 		_, transport := raft.NewInmemTransport(self.Address) // only encodes the label
