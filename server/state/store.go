@@ -23,7 +23,9 @@ type domain struct {
 	commands []anyCommand
 }
 
-func domains() []domain { return []domain{kvDomain(), catalogDomain(), aclDomain(), operatorDomain()} }
+func domains() []domain {
+	return []domain{kvDomain(), catalogDomain(), aclDomain(), operatorDomain(), backupDomain()}
+}
 
 // ErrLaterRelease is wrapped by the error for data that this release is too old to read.
 var ErrLaterRelease = db.ErrLaterRelease

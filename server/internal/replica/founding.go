@@ -25,10 +25,18 @@ var errOutage = errors.New("this server is out of raft until its data can be use
 
 func (r *Replica) newFormation(l *life) (*formation.Runner, error) {
 	o := r.opts
+	config := formation.Config{ID: formation.ServerID(l.store.ID), Name: o.Name, Expect: o.Expect, PinnedClusterID: o.Pin}
+	if o.Witness != nil {
+		config.Witness = o.Witness.Terms()
+	}
 	return formation.NewRunner(formation.Options{
-		Config: formation.Config{ID: formation.ServerID(l.store.ID), Name: o.Name, Expect: o.Expect, PinnedClusterID: o.Pin},
-		Store:  l.store.Formation, Logger: r.log.Named("formation"),
+		Config: config, Store: l.store.Formation, Logger: r.log.Named("formation"),
+		Claim: func(ctx context.Context, plan string) error { return o.Witness.Claim(ctx, plan) },
 		Commit: func(plan formation.Plan, founder bool) error {
+			if plan.Witness != "" {
+				l.witnessed.Store(true)
+				l.wg.Go(func() { r.announceOpening(l) })
+			}
 			self := identity{string(l.store.ID), l.clusterName(plan.ID)}
 			r.self.Store(&self)
 			r.peers.Announce(self.id, self.cluster)
@@ -87,10 +95,15 @@ func (r *Replica) Discovered() {
 func (r *Replica) followGossip(l *life) {
 	for {
 		servers := r.peers.Changed()
+		var witness <-chan struct{}
+		if r.opts.Witness != nil && r.Cluster() == "" {
+			witness = r.opts.Witness.Changed()
+		}
 		r.updateFormation(l)
 		r.news.Fire()
 		select {
 		case <-servers:
+		case <-witness:
 		case <-l.formation.Changed():
 		case <-r.review:
 		case <-l.ctx.Done():
@@ -110,6 +123,10 @@ func (r *Replica) updateFormation(l *life) {
 	}
 	// A peer may have told of a cluster whose servers are still on their way into the member list.
 	view.Discovered = view.Discovered && r.peers.Cluster() == ""
+	if r.opts.Witness != nil {
+		permitted, _ := r.opts.Witness.Obstacle()
+		view.Barred = !permitted
+	}
 	l.formation.SetView(view)
 }
 

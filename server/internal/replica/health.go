@@ -142,6 +142,9 @@ func (r *Replica) pong() calls.Pong {
 		committed := l.node.Committed()
 		p.Leader, p.CommittedTerm, p.CommittedIndex, p.Upgraded = l.node.Leader(), committed.Term, committed.Index, l.upgraded.Load()
 	}
+	if r.shut(l) {
+		p.Leader = ""
+	}
 	if p.Leader == "" && r.opts.Faults != nil {
 		p.Faults = r.opts.Faults()
 	}

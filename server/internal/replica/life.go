@@ -12,6 +12,7 @@ import (
 	"example.com/muster/internal/capability"
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/disk"
+	"example.com/muster/internal/fault"
 	"example.com/muster/internal/notify"
 	"example.com/muster/server/formation"
 	"example.com/muster/server/internal/consensus"
@@ -32,6 +33,9 @@ type life struct {
 	opened raftstore.Configuration
 	// held is the plan that raft will start from, while there is doubt about the data.
 	held atomic.Pointer[formation.Plan]
+	// witnessed says that the plan names a witness, until the cluster has a state. unopened is why this leader cannot give it one.
+	witnessed atomic.Bool
+	unopened  atomic.Pointer[fault.Fault]
 	// space is the volume's, and probe the error of the last checkpoint.
 	space atomic.Pointer[disk.Space]
 	probe atomic.Pointer[error]
@@ -110,6 +114,9 @@ func (r *Replica) open() (err error) {
 }
 
 func (r *Replica) lead(ctx context.Context, l *life) {
+	if !r.openCluster(ctx, l) {
+		return
+	}
 	var wg sync.WaitGroup
 	wg.Go(func() { r.runAutopilot(ctx, l) })
 	wg.Go(func() { r.raiseLevel(ctx, l) })

@@ -63,6 +63,8 @@ type Options struct {
 	Pin    string
 	// Mend lets the server replace damaged data by itself. Alone says that it never had anyone to copy from.
 	Mend, Alone bool
+	// Witness is nil if there is no backup target.
+	Witness Witness
 
 	Tuning    consensus.Tuning
 	Limits    raftstore.Limits
@@ -186,6 +188,14 @@ func (r *Replica) node() *consensus.Node {
 	return nil
 }
 
+// serving is node, unless the cluster has yet to get its first state.
+func (r *Replica) serving() *consensus.Node {
+	if l := r.life.Load(); l != nil && !r.shut(l) {
+		return l.node
+	}
+	return nil
+}
+
 // ID is the raft ID, which changes when the server mends itself.
 func (r *Replica) ID() string { return r.self.Load().id }
 
@@ -226,12 +236,15 @@ func (r *Replica) News() <-chan struct{} { return r.news.C() }
 
 // Leading reports whether this server leads and has applied all earlier terms' entries.
 func (r *Replica) Leading() bool {
-	n := r.node()
+	n := r.serving()
 	return n != nil && n.Leading()
 }
 
 // Leader returns the leader's raft ID, or "". A server that is out of raft goes by what the others say.
 func (r *Replica) Leader() string {
+	if r.shut(r.life.Load()) {
+		return ""
+	}
 	n := r.node()
 	if n != nil && n.Leader() != "" {
 		return n.Leader()
@@ -289,7 +302,7 @@ func (r *Replica) Contact() (time.Duration, bool) {
 
 // Confirm checks that no other leader can have acknowledged a write. Unless strict, a recent check will do.
 func (r *Replica) Confirm(ctx context.Context, strict bool) error {
-	if n := r.node(); n != nil {
+	if n := r.serving(); n != nil {
 		return n.Confirm(ctx, strict)
 	}
 	return rpc.ErrNoLeader
@@ -297,7 +310,7 @@ func (r *Replica) Confirm(ctx context.Context, strict bool) error {
 
 // Append replicates one entry. Its error says whether the entry may still be applied.
 func (r *Replica) Append(ctx context.Context, entry []byte) (state.Outcome, error) {
-	n := r.node()
+	n := r.serving()
 	if n == nil {
 		return state.Outcome{}, rpc.ErrNoLeader
 	}
@@ -307,7 +320,7 @@ func (r *Replica) Append(ctx context.Context, entry []byte) (state.Outcome, erro
 
 // Restore replaces the cluster's state with a snapshot.
 func (r *Replica) Restore(ctx context.Context, meta *raft.SnapshotMeta, data io.Reader) error {
-	if n := r.node(); n != nil {
+	if n := r.serving(); n != nil {
 		return r.Explain(n.Restore(ctx, meta, data))
 	}
 	return rpc.ErrNoLeader

@@ -30,7 +30,7 @@ const (
 
 // Troubles lists what is wrong with this server and, as far as it can tell, with the cluster.
 func (r *Replica) Troubles() []fault.Fault {
-	return slices.Concat(r.ownTroubles(), r.clusterTroubles(), r.upgradeTroubles())
+	return slices.Concat(r.ownTroubles(), r.clusterTroubles(), r.upgradeTroubles(), r.backupTroubles())
 }
 
 // ownTroubles are about this server's disk and data. They name it, since every agent shows them.
