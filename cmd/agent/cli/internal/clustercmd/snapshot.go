@@ -1,6 +1,7 @@
 package clustercmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -12,6 +13,7 @@ import (
 
 	"example.com/muster/cmd/agent/cli/internal/apiclient"
 	"example.com/muster/cmd/agent/cli/internal/command"
+	"example.com/muster/internal/backup"
 	"example.com/muster/internal/snapshot"
 	"example.com/muster/server/state"
 )
@@ -19,44 +21,69 @@ import (
 func snapshotCommands() []command.Command {
 	return []command.Command{
 		{Name: "snapshot save", Args: "FILE", Summary: "Save the cluster's state to a file", Setup: snapshotSave,
-			Help: "The file is verified before it replaces FILE, and only its owner can read it. With -stale it\nworks without a leader. With ACLs it needs a management token.\n\n  agent snapshot save backup.snap"},
+			Help: "The file is verified before it replaces FILE, and only its owner can read it. With -stale it\nworks without a leader. With ACLs it needs a management token. FILE may be s3://BUCKET/NAME.snap,\nor - for standard output. With a key, the archive is encrypted.\n\n  agent snapshot save backup.snap"},
 		{Name: "snapshot restore", Args: "FILE", Summary: "Replace the cluster's state with a saved one", Setup: snapshotRestore,
-			Help: "Everything written since the snapshot is lost. A damaged file changes nothing.\n\n  agent snapshot restore backup.snap"},
+			Help: "Everything written since the snapshot is lost. A damaged file changes nothing. FILE may be\ns3://BUCKET/NAME.snap, or - for standard input.\n\n  agent snapshot restore backup.snap"},
 		{Name: "snapshot inspect", Args: "FILE", Summary: "Verify a saved snapshot and show what it holds", Setup: snapshotInspect,
-			Help: "It needs no agent.\n\n  agent snapshot inspect backup.snap"},
+			Help: "It needs no agent. FILE may be s3://BUCKET/NAME.snap, or - for standard input.\n\n  agent snapshot inspect backup.snap"},
+		{Name: "snapshot list", Args: "TARGET", Summary: "List the archives in a directory or an S3 bucket", Setup: snapshotList,
+			Help: "They come in the order in which restore_when_empty tries them. It needs no agent.\n\n  agent snapshot list s3://bucket/prod"},
+		{Name: "snapshot keygen", Summary: "Make a key that encrypts backups", Setup: snapshotKeygen,
+			Help: "It is an age identity. Keep a copy away from the servers: without it, no backup can be read.\n\n  (umask 077; agent snapshot keygen > backup.key)"},
 	}
 }
 
 func snapshotSave(fs *flag.FlagSet) command.Action {
+	p := placeFlags(fs)
+	fs.StringVar(&p.s3.ServerSideEncryption, "s3-server-side-encryption", "", "`kind` of S3's own encryption: AES256 or aws:kms")
+	fs.StringVar(&p.s3.KMSKeyID, "s3-kms-key-id", "", "`ID` of the key for aws:kms")
 	return command.WithAPI(fs, func(ctx context.Context, env *command.Env, api *apiclient.Client, args []string) error {
 		if err := command.WantArgs(args, 1, 1); err != nil {
 			return err
 		}
+		keys, err := p.keys(env)
+		if err != nil {
+			return err
+		}
 		var meta snapshot.Meta
-		err := snapshotReplaceFile(args[0], func(file io.Writer) error {
-			resp, err := api.Do(ctx, apiclient.Request{Method: http.MethodGet, Path: "/v1/snapshot"})
-			if err != nil {
-				return err
-			}
-			defer resp.Body.Close()
-			copied := &snapshotCopy{from: resp.Body, to: file}
-			meta, err = snapshot.Read(copied, func(size int64, r io.Reader) error {
-				bar := newProgress(env.Stderr, "Saving", r, size)
-				defer bar.clear()
-				_, err := io.Copy(io.Discard, bar)
+		err = p.write(ctx, env, args[0], func(file io.Writer) error {
+			return keys.Seal(file, func(file io.Writer) (err error) {
+				meta, err = snapshotDownload(ctx, env, api, file)
 				return err
 			})
-			if copied.err != nil {
-				return copied.err
-			}
-			return err
 		})
-		if err != nil {
-			return fmt.Errorf("%s was not saved: %w", args[0], err)
+		name, report := args[0], env.Stdout
+		if name == standardStream {
+			report = env.Stderr
 		}
-		fmt.Fprintf(env.Stdout, "Saved and verified snapshot to index %d\n", meta.Index)
+		if name == standardStream || backup.IsRemote(name) {
+			name = "the snapshot"
+		}
+		if err != nil {
+			return fmt.Errorf("%s was not saved: %w", name, err)
+		}
+		if fmt.Fprintf(report, "Saved and verified snapshot to index %d\n", meta.Index); keys.Encrypts() {
+			fmt.Fprintln(report, "It is encrypted")
+		}
 		return nil
 	})
+}
+
+// snapshotDownload verifies the archive on its way to file.
+func snapshotDownload(ctx context.Context, env *command.Env, api *apiclient.Client, file io.Writer) (snapshot.Meta, error) {
+	resp, err := api.Do(ctx, apiclient.Request{Method: http.MethodGet, Path: "/v1/snapshot"})
+	if err != nil {
+		return snapshot.Meta{}, err
+	}
+	defer resp.Body.Close()
+	copied := &snapshotCopy{from: resp.Body, to: file}
+	meta, err := snapshot.Read(copied, func(size int64, r io.Reader) error {
+		bar := newProgress(env.Stderr, "Saving", r, size)
+		defer bar.clear()
+		_, err := io.Copy(io.Discard, bar)
+		return err
+	})
+	return meta, cmp.Or(copied.err, err)
 }
 
 // snapshotCopy writes what is read. It keeps a write's failure, which is no fault of the archive.
@@ -106,24 +133,24 @@ func snapshotReplaceFile(path string, write func(io.Writer) error) error {
 }
 
 func snapshotRestore(fs *flag.FlagSet) command.Action {
+	p := placeFlags(fs)
 	return command.WithAPI(fs, func(ctx context.Context, env *command.Env, api *apiclient.Client, args []string) error {
 		if err := command.WantArgs(args, 1, 1); err != nil {
 			return err
 		}
-		file, err := os.Open(args[0])
+		file, err := p.open(ctx, env, args[0])
 		if err != nil {
 			return err
 		}
-		defer file.Close()
+		defer file.close()
 		if _, err := snapshotVerify(env, file); err != nil {
 			return fmt.Errorf("%w; nothing was restored", err)
 		}
-		size, err := file.Seek(0, io.SeekEnd)
-		if err != nil {
-			return err
+		bar := newProgress(env.Stderr, "Restoring", file.fromStart(), file.stored.Size())
+		body, err := file.decrypt(bar)
+		if err == nil {
+			err = api.Exec(ctx, apiclient.Request{Method: http.MethodPut, Path: "/v1/snapshot", Body: body})
 		}
-		bar := newProgress(env.Stderr, "Restoring", io.NewSectionReader(file, 0, size), size)
-		err = api.Exec(ctx, apiclient.Request{Method: http.MethodPut, Path: "/v1/snapshot", Body: bar})
 		bar.clear()
 		if err != nil {
 			return err
@@ -139,30 +166,34 @@ type snapshotReport struct {
 	Tables []state.TableInfo
 }
 
-func snapshotVerify(env *command.Env, file *os.File) (report snapshotReport, err error) {
-	report.Meta, err = snapshot.Read(file, func(size int64, r io.Reader) (err error) {
+func snapshotVerify(env *command.Env, file *storedArchive) (report snapshotReport, err error) {
+	plain, err := file.decrypt(file.fromStart())
+	if err != nil {
+		return report, err
+	}
+	report.Meta, err = snapshot.Read(plain, func(size int64, r io.Reader) (err error) {
 		bar := newProgress(env.Stderr, "Verifying", r, size)
 		defer bar.clear()
 		report.Tables, err = state.Inspect(bar)
 		return err
 	})
 	if err != nil {
-		return report, fmt.Errorf("%s: %w", file.Name(), err)
+		return report, fmt.Errorf("%s: %w", file.name, err)
 	}
 	return report, nil
 }
 
 func snapshotInspect(fs *flag.FlagSet) command.Action {
-	asJSON := command.FormatFlag(fs)
-	return func(_ context.Context, env *command.Env, args []string) error {
+	asJSON, p := command.FormatFlag(fs), placeFlags(fs)
+	return func(ctx context.Context, env *command.Env, args []string) error {
 		if err := command.WantArgs(args, 1, 1); err != nil {
 			return err
 		}
-		file, err := os.Open(args[0])
+		file, err := p.open(ctx, env, args[0])
 		if err != nil {
 			return err
 		}
-		defer file.Close()
+		defer file.close()
 		report, err := snapshotVerify(env, file)
 		if err != nil {
 			return err
