@@ -24,6 +24,9 @@ var update = flag.Bool("update", false, "rewrite the traces in testdata")
 //	drop FROM TO
 //	run [ID…]           deliver until quiet, among these servers only
 //	crash ID, restart ID, force-leave AT ID, adopt ID CLUSTER, status
+//	witness [NAME]      of the servers that start from now on
+//	answer ID           the witness answers that server's claim
+//	bar ID, expire      the server hears that the witness is taken; the claim runs out
 func TestScripts(t *testing.T) {
 	paths, _ := filepath.Glob("testdata/*.txt")
 	if len(paths) == 0 {
@@ -103,6 +106,15 @@ func (w *world) command(verb string, args []string) {
 				w.deliver(p)
 			}
 		}
+	case "witness":
+		w.witness.name = strings.Join(args, " ")
+	case "answer":
+		w.answerClaim(arg(0), false)
+	case "bar":
+		arg(0).view.Barred = true
+		w.setView(arg(0), arg(0).view)
+	case "expire":
+		w.witness.plan = ""
 	case "crash":
 		arg(0).machine = nil
 	case "restart":

@@ -14,6 +14,7 @@ type world struct {
 	made    int
 	breach  error
 	trace   func(format string, args ...any)
+	witness witness
 
 	// tamper lets a test stand in for a broken implementation.
 	tamper func(n *node, before State, a *Answer)
@@ -28,6 +29,8 @@ type node struct {
 	started bool // has been given its commit since it last started
 	// crashAt makes the next save the node's last act.
 	crashAt crashPoint
+	// claim is the plan whose claim the witness has not answered yet.
+	claim string
 }
 
 type crashPoint int
@@ -58,7 +61,7 @@ func newWorld() *world {
 }
 
 func (w *world) add(cfg Config) *node {
-	cfg.Name = string(cfg.ID)
+	cfg.Name, cfg.Witness = string(cfg.ID), w.witness.name
 	n := &node{cfg: cfg}
 	w.nodes = append(w.nodes, n)
 	w.start(n)
@@ -78,7 +81,7 @@ func (w *world) start(n *node) {
 		w.fail("%s cannot start: %v", n.cfg.ID, err)
 		return
 	}
-	n.machine, n.started, n.view = m, false, View{}
+	n.machine, n.started, n.view, n.claim = m, false, View{}, ""
 	w.step(n, func(*Machine) {})
 }
 
@@ -111,6 +114,9 @@ func (w *world) step(n *node, input func(*Machine)) bool {
 	for _, req := range out.Send {
 		w.network = append(w.network, packet{req: req})
 	}
+	if out.Claim != "" {
+		w.askWitness(n, out.Claim)
+	}
 	if c := out.Commit; c != nil {
 		w.trace("%s starts raft in %s, founder=%v", n.cfg.ID, c.Plan.ID, c.Founder)
 		if n.started || c.Plan.ID != n.disk.ClusterID {
@@ -139,6 +145,9 @@ func (w *world) save(n *node, next State) {
 	}
 	if next.Plan == nil {
 		return
+	}
+	if next.Plan.Witness != n.cfg.Witness || (n.cfg.Witness != "" && !w.witness.granted[next.Plan.ID]) {
+		w.fail("%s pledged to %s, which never had its witness", id, next.Plan.ID)
 	}
 	r := w.record(*next.Plan)
 	if next.ClusterID == "" {
