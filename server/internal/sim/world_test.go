@@ -23,6 +23,7 @@ import (
 	"example.com/muster/server/dispatch"
 	"example.com/muster/server/endpoint"
 	"example.com/muster/server/internal/consensus"
+	"example.com/muster/server/internal/keeper"
 	"example.com/muster/server/internal/raftstore"
 	"example.com/muster/server/internal/replica"
 	"example.com/muster/server/state"
@@ -69,6 +70,8 @@ type world struct {
 	// keepsDead turns cleanup_dead_servers off.
 	keepsDead bool
 	log       hclog.Logger
+	// backups gives a process its keeper, if the world has a backup target.
+	backups func(*process) *keeper.Keeper
 
 	hosts      []*host
 	netChanged notify.Signal
@@ -224,9 +227,16 @@ func (w *world) start(h *host) {
 
 func (w *world) run(p *process) (started bool) {
 	h := p.host
+	var backups *keeper.Keeper
+	var witness replica.Witness
+	lead := func(ctx context.Context) { <-ctx.Done() }
+	if w.backups != nil {
+		backups = w.backups(p)
+		witness, lead = backups, func(ctx context.Context) { _ = backups.Lead(ctx) }
+	}
 	r, err := replica.Open(replica.Options{
 		Dir: datadir.On(mount{h.volume, p}, "/data"), State: p.state, Peers: p.view, Name: h.name, Expect: h.expect, Mend: true,
-		Tuning: w.tuning, Limits: w.limits, Logger: w.log.Named(h.name), Lead: func(ctx context.Context) { <-ctx.Done() },
+		Tuning: w.tuning, Limits: w.limits, Logger: w.log.Named(h.name), Lead: lead, Witness: witness,
 		Autopilot: model.AutopilotConfig{
 			CleanupDeadServers: !w.keepsDead, MinQuorum: uint(len(w.hosts)), MaxTrailingLogs: 250,
 			LastContactThreshold: model.Duration(time.Second), ServerStabilizationTime: model.Duration(time.Second),
@@ -244,6 +254,10 @@ func (w *world) run(p *process) (started bool) {
 	endpoint.RegisterKV(p.calls, endpoint.KVOptions{})
 	endpoint.RegisterCatalog(p.calls, endpoint.CatalogOptions{Datacenter: "dc1"})
 	endpoint.RegisterSessions(p.calls, endpoint.SessionOptions{Renew: func(string) bool { return true }})
+	if backups != nil {
+		backups.Attach(r)
+		w.wg.Go(func() { backups.Run(p.life) })
+	}
 	p.listening.Store(true)
 	p.view.Announce(r.ID(), r.Cluster())
 	p.view.refresh()
