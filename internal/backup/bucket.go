@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -68,19 +69,22 @@ func (b *bucket) open(ctx context.Context, name string) (*s3.GetObjectOutput, er
 	if err != nil {
 		return nil, err
 	}
-	out, err := client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.at.Bucket, Key: b.key(name)})
-	switch status, code := refusal(err); {
-	case err == nil:
-		return out, nil
-	case code == "NoSuchKey":
-		return nil, ErrNotFound
-	case status == http.StatusForbidden:
-		// S3 says this of a missing key too, unless the caller may list the whole bucket.
-		if found, listErr := b.list(ctx, name); listErr == nil && len(found) == 0 {
-			return nil, ErrNotFound
+	in := &s3.GetObjectInput{Bucket: &b.at.Bucket, Key: b.key(name)}
+	out, err := client.GetObject(ctx, in)
+	// S3 says this of a missing key too, unless the caller may list the whole bucket.
+	if status, _ := refusal(err); status == http.StatusForbidden {
+		if found, listErr := b.list(ctx, name); listErr == nil {
+			if !slices.ContainsFunc(found, func(o Object) bool { return o.Name == name }) {
+				return nil, ErrNotFound
+			}
+			// It may have been made meanwhile.
+			out, err = client.GetObject(ctx, in)
 		}
 	}
-	return nil, b.explain("s3:GetObject", err)
+	if _, code := refusal(err); code == "NoSuchKey" {
+		return nil, ErrNotFound
+	}
+	return out, b.explain("s3:GetObject", err)
 }
 
 func (b *bucket) Get(ctx context.Context, name string, w io.Writer) error {
