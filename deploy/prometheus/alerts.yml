@@ -48,7 +48,7 @@ groups:
       # Every agent exports this; the servers are enough.
       - alert: MusterServerTrouble
         expr: >-
-          max by (job, reason) (consul_cluster_troubles{reason!~"no_failure_tolerance|upgrade_unfinished"}
+          max by (job, reason) (consul_cluster_troubles{reason!~"no_failure_tolerance|upgrade_unfinished|backup_failing|backup_claim_lost"}
           and on (job, instance) consul_server_is_leader) > 0
         for: 1m
         labels: {severity: warning}
@@ -95,3 +95,39 @@ groups:
         annotations:
           summary: "Over 5% of DNS queries to {{ $labels.instance }} fail"
           description: "Check that the agent reaches a server, and that its recursors answer."
+      - alert: MusterBackupFailing
+        expr: max by (job) (consul_cluster_troubles{reason="backup_failing"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Backups are failing"
+          description: "Run 'agent info' on any agent: health names the target, the error and the fix."
+      # The youngest age counts: a server that cannot read the target knows only an old one.
+      - alert: MusterBackupOld
+        expr: min by (job) (consul_backup_age_seconds) > 3 * max by (job) (consul_backup_interval_seconds) + 900
+        labels: {severity: critical}
+        annotations:
+          summary: "The backup is over three intervals old"
+          description: "What was written since would be lost with the servers. Run 'agent info' on one of them."
+      - alert: MusterBackupClaimLost
+        expr: max by (job) (consul_cluster_troubles{reason="backup_claim_lost"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The backup target belongs to another cluster"
+          description: "This cluster saves nothing, and may have a twin. Run 'agent info': health names the other cluster."
+      # A certificate from auto_encrypt lasts three days, so it is near its end only in the second rule's sense.
+      - alert: MusterCertificateExpiring
+        expr: consul_agent_tls_cert_expiry < 14 * 86400 and on (job, instance) max_over_time(consul_agent_tls_cert_expiry[4d]) > 3 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} ends within 14 days"
+          description: "Replace it, and run 'agent reload'."
+      - alert: MusterCertificateAlmostExpired
+        expr: consul_agent_tls_cert_expiry < 12 * 3600
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} ends within 12 hours"
+          description: "Replace it, and run 'agent reload'. With auto_encrypt, 'agent info' says why it is not renewed."

@@ -1,5 +1,5 @@
 # Run with: promtool test rules alerts_test.yml
-# In each case instance a must alert at 30 minutes, and the other instances must not.
+# In each case instance or job a must alert at 30 minutes, and the others must not.
 rule_files: [alerts.yml]
 tests:
   - interval: 1m
@@ -160,3 +160,67 @@ tests:
             exp_annotations:
               summary: "A server reports disk_full"
               description: "Run 'agent info' on any agent: health names the server, the path and the fix."
+  - interval: 1m
+    input_series:
+      - {series: 'consul_cluster_troubles{job="a",reason="backup_failing"}', values: 1x40}
+      - {series: 'consul_cluster_troubles{job="b",reason="backup_failing"}', values: 0x27 1x12}
+    alert_rule_test:
+      - alertname: MusterBackupFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: "a"}
+            exp_annotations:
+              summary: "Backups are failing"
+              description: "Run 'agent info' on any agent: health names the target, the error and the fix."
+  - interval: 1m
+    input_series:
+      - {series: 'consul_backup_age_seconds{job="a"}', values: 100+60x40}
+      - {series: 'consul_backup_interval_seconds{job="a"}', values: 300x40}
+      - {series: 'consul_backup_age_seconds{job="b",instance="1"}', values: 100+60x40}
+      - {series: 'consul_backup_age_seconds{job="b",instance="2"}', values: 200x40}
+      - {series: 'consul_backup_interval_seconds{job="b",instance="1"}', values: 300x40}
+    alert_rule_test:
+      - alertname: MusterBackupOld
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: "a"}
+            exp_annotations:
+              summary: "The backup is over three intervals old"
+              description: "What was written since would be lost with the servers. Run 'agent info' on one of them."
+  - interval: 1m
+    input_series:
+      - {series: 'consul_cluster_troubles{job="a",reason="backup_claim_lost"}', values: 1x40}
+      - {series: 'consul_cluster_troubles{job="b",reason="backup_claim_lost"}', values: 0x40}
+    alert_rule_test:
+      - alertname: MusterBackupClaimLost
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: "a"}
+            exp_annotations:
+              summary: "The backup target belongs to another cluster"
+              description: "This cluster saves nothing, and may have a twin. Run 'agent info': health names the other cluster."
+  - interval: 1m
+    input_series:
+      - {series: 'consul_agent_tls_cert_expiry{instance="a"}', values: 1000000-60x40}
+      - {series: 'consul_agent_tls_cert_expiry{instance="b"}', values: 9000000-60x40}
+      - {series: 'consul_agent_tls_cert_expiry{instance="auto_encrypt"}', values: 259200-60x40}
+    alert_rule_test:
+      - alertname: MusterCertificateExpiring
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "a"}
+            exp_annotations:
+              summary: "The certificate of a ends within 14 days"
+              description: "Replace it, and run 'agent reload'."
+  - interval: 1m
+    input_series:
+      - {series: 'consul_agent_tls_cert_expiry{instance="a"}', values: 40000-60x40}
+      - {series: 'consul_agent_tls_cert_expiry{instance="auto_encrypt"}', values: 80000-60x40}
+    alert_rule_test:
+      - alertname: MusterCertificateAlmostExpired
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "a"}
+            exp_annotations:
+              summary: "The certificate of a ends within 12 hours"
+              description: "Replace it, and run 'agent reload'. With auto_encrypt, 'agent info' says why it is not renewed."
