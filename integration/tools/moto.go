@@ -30,7 +30,7 @@ moto.server.main(["-H", "127.0.0.1", "-p", sys.argv[1]])
 
 const motoRegion = "eu-west-1"
 
-// Moto is an emulator of EC2 and ECS. It does not check signatures.
+// Moto is an emulator of EC2, ECS and S3. It does not check signatures.
 type Moto struct {
 	URL string
 
