@@ -28,8 +28,8 @@ func backupSettings(c config.Backup) (*server.BackupSettings, error) {
 			Region: c.S3Region, Endpoint: c.S3Endpoint, PathStyle: c.S3ForcePathStyle, ServerSideEncryption: c.S3ServerSideEncryption, KMSKeyID: c.S3KMSKeyID,
 		}),
 	}
-	if c.Keys != "" {
-		if s.Keys, err = backup.ParseKeys(c.Keys); err != nil {
+	if len(c.Keys) > 0 {
+		if s.Keys, err = backup.ParseKeys(string(c.Keys)); err != nil {
 			return nil, fmt.Errorf("backup.encryption_key_file %w", err)
 		}
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"reflect"
 	"time"
 
 	"example.com/muster/internal/backup"
@@ -18,7 +19,7 @@ type Backup struct {
 	RestoreWhenEmpty bool          `key:"restore_when_empty"`
 	ClaimTimeout     time.Duration `key:"claim_timeout"`
 	// Keys is the text of the key file, and empty for no encryption.
-	Keys string `key:"encryption_key_file,secret"`
+	Keys []byte `key:"encryption_key_file,secret"`
 
 	S3Region               string `key:"s3_region"`
 	S3Endpoint             string `key:"s3_endpoint"`
@@ -55,7 +56,7 @@ func (l *loader) resolveBackup() {
 		// An unset variable in a template must not pass for a wish to start empty.
 		if b.RestoreWhenEmpty {
 			l.reject("backup.restore_when_empty", "needs backup.target")
-		} else if *b != defaultBackup() || l.backupKeyFile != "" {
+		} else if !reflect.DeepEqual(*b, defaultBackup()) || l.backupKeyFile != "" {
 			l.caution("backup.target", "is not set, so no backups are saved")
 		}
 		return
@@ -104,5 +105,5 @@ func (l *loader) resolveBackupKeys() {
 	if _, err := backup.ParseKeys(keys); err != nil {
 		l.errorf(at, "%s %v", name, err)
 	}
-	l.config.Backup.Keys = keys
+	l.config.Backup.Keys = []byte(keys)
 }

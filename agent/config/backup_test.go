@@ -40,5 +40,5 @@ func TestBackupSettings(t *testing.T) {
 	fromVariable, _ := mustLoadWith(t, testOptions(backup.KeyVariable, key), "-server", "-hcl", `backup { target = "d" }`)
 	equal(t, fromFile.Backup, fromVariable.Backup)
 	equal(t, fromFile.Redacted()["backup.encryption_key_file"], hidden)
-	equal(t, fromFile.Backup.Keys == key && filepath.IsAbs(fromFile.Backup.Target), true)
+	equal(t, string(fromFile.Backup.Keys) == key && filepath.IsAbs(fromFile.Backup.Target), true)
 }

@@ -116,18 +116,10 @@ groups:
         annotations:
           summary: "The backup target belongs to another cluster"
           description: "This cluster saves nothing, and may have a twin. Run 'agent info': health names the other cluster."
-      # A certificate from auto_encrypt lasts three days, so it is near its end only in the second rule's sense.
       - alert: MusterCertificateExpiring
-        expr: consul_agent_tls_cert_expiry < 14 * 86400 and on (job, instance) max_over_time(consul_agent_tls_cert_expiry[4d]) > 3 * 86400
+        expr: consul_agent_tls_cert_expiry < 14 * 86400
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "The certificate of {{ $labels.instance }} ends within 14 days"
           description: "Replace it, and run 'agent reload'."
-      - alert: MusterCertificateAlmostExpired
-        expr: consul_agent_tls_cert_expiry < 12 * 3600
-        for: 10m
-        labels: {severity: critical}
-        annotations:
-          summary: "The certificate of {{ $labels.instance }} ends within 12 hours"
-          description: "Replace it, and run 'agent reload'. With auto_encrypt, 'agent info' says why it is not renewed."

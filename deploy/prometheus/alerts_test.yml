@@ -203,7 +203,6 @@ tests:
     input_series:
       - {series: 'consul_agent_tls_cert_expiry{instance="a"}', values: 1000000-60x40}
       - {series: 'consul_agent_tls_cert_expiry{instance="b"}', values: 9000000-60x40}
-      - {series: 'consul_agent_tls_cert_expiry{instance="auto_encrypt"}', values: 259200-60x40}
     alert_rule_test:
       - alertname: MusterCertificateExpiring
         eval_time: 30m
@@ -212,15 +211,3 @@ tests:
             exp_annotations:
               summary: "The certificate of a ends within 14 days"
               description: "Replace it, and run 'agent reload'."
-  - interval: 1m
-    input_series:
-      - {series: 'consul_agent_tls_cert_expiry{instance="a"}', values: 40000-60x40}
-      - {series: 'consul_agent_tls_cert_expiry{instance="auto_encrypt"}', values: 80000-60x40}
-    alert_rule_test:
-      - alertname: MusterCertificateAlmostExpired
-        eval_time: 30m
-        exp_alerts:
-          - exp_labels: {severity: critical, instance: "a"}
-            exp_annotations:
-              summary: "The certificate of a ends within 12 hours"
-              description: "Replace it, and run 'agent reload'. With auto_encrypt, 'agent info' says why it is not renewed."

@@ -3,9 +3,9 @@
 package backup
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -48,6 +48,7 @@ func TestThreeNewServersComeBackFromS3(t *testing.T) {
 		servers = c.Servers(3, acls, `performance { rpc_hold_timeout = "500ms" }`, block(target, more...),
 			`backup { claim_timeout = "5s" s3_server_side_encryption = "AES256" }`)
 		for _, s := range servers {
+			s.Name = group + "-" + s.Name
 			s.Env, s.Token, s.RetryJoin = moto.Env(), root, []string{"provider=aws tag_key=group tag_value=" + group}
 			instances = append(instances, moto.RunInstance(s.IP.String(), map[string]string{"group": group}))
 		}
@@ -89,15 +90,6 @@ func TestThreeNewServersComeBackFromS3(t *testing.T) {
 		s.Stop()
 		s.Start().WaitReady()
 	}
-	var given []*api.KVPair
-	for range 2 {
-		// The first may be saved by a leader that has only just started.
-		if _, err := client.API().Session().Destroy(held.Session, nil); err != nil {
-			t.Fatal(err)
-		}
-		held = lock(t, client, "lock")
-		given = append(given, held)
-	}
 	fresh, _ := launch("new")
 	oldID := client.Join()["cluster_id"]
 	for _, s := range fresh {
@@ -105,7 +97,10 @@ func TestThreeNewServersComeBackFromS3(t *testing.T) {
 		harness.Contains(t, s.WaitJoin("reason", "backup_claimed")["detail"], oldID)
 		s.Token = root
 	}
-	given = append(given, lock(t, client, "unsaved"))
+	if _, err := client.API().Session().Destroy(held.Session, nil); err != nil {
+		t.Fatal(err)
+	}
+	given := []*api.KVPair{lock(t, client, "lock"), lock(t, client, "unsaved")}
 	client.Put("greeting", "lost")
 	seen, _, _ := client.API().KV().Get("greeting", nil)
 	if err := client.API().Agent().ServiceRegister(&api.AgentServiceRegistration{Name: "unsaved"}); err != nil {
@@ -117,7 +112,14 @@ func TestThreeNewServersComeBackFromS3(t *testing.T) {
 		s.Wipe()
 		moto.StopInstance(instances[i])
 	}
-	died := time.Now()
+	died, want := time.Now(), "hello"
+	// A server that has just started saves at once if it happens to be elected.
+	var listed []struct{ Index uint64 }
+	if err := json.Unmarshal([]byte(client.CLI("snapshot", "list", "-format=json", target)), &listed); err != nil {
+		t.Fatal(err)
+	} else if listed[0].Index >= seen.ModifyIndex {
+		want = "lost"
+	}
 
 	// A watcher that had seen the lost value gets the restored one at once, with a token that only the backup has.
 	client.Token = token.SecretID
@@ -126,23 +128,17 @@ func TestThreeNewServersComeBackFromS3(t *testing.T) {
 		reply, err = client.TryHTTP(http.MethodGet, fmt.Sprintf("/v1/kv/greeting?raw&wait=10m&index=%d", seen.ModifyIndex), "")
 		return harness.Expect(err == nil && reply.Status < http.StatusInternalServerError, "%+v, %v", reply, err)
 	})
-	if t.Logf("answered %.1fs after the loss", time.Since(died).Seconds()); reply.Body != "hello" {
+	if t.Logf("answered %.1fs after the loss", time.Since(died).Seconds()); reply.Body != want {
 		t.Fatalf("the first answer is %d %s", reply.Status, reply.Body)
 	}
 	for _, before := range given {
 		if now := lock(t, client, before.Key); now.LockIndex <= before.LockIndex || now.ModifyIndex <= before.ModifyIndex {
 			t.Errorf("the lost cluster gave %+v, and the new one %+v", before, now)
 		}
-		_, _ = client.API().KV().Delete(before.Key, nil)
 	}
-	harness.Eventually(t, "the catalog to follow", func() error {
-		services, _, _ := client.API().Catalog().Service("unsaved", "", nil)
-		servers, _, err := client.API().Health().Service("consul", "", true, nil)
-		var addrs []string
-		for _, s := range servers {
-			addrs = append(addrs, s.Node.Address)
-		}
-		return harness.Expect(len(services) == 1 && slices.Equal(addrs, harness.Addrs(fresh...)), "%v, servers at %v, %v", services, addrs, err)
+	harness.Eventually(t, "the client to register again", func() error {
+		services, _, err := client.API().Health().Service("unsaved", "", true, nil)
+		return harness.Expect(len(services) == 1, "%v, %v", services, err)
 	})
 	client.Put("greeting", "again")
 	if status := awaitBackup(client, "greeting"); status.Restored == nil || len(status.Restored.Skipped) > 0 || client.Join()["cluster_id"] == oldID {

@@ -33,7 +33,7 @@ type Witness interface {
 	Changed() <-chan struct{}
 }
 
-const firstOpeningRetry, lastOpeningRetry = 250 * time.Millisecond, 8 * time.Second
+const firstOpeningRetry, lastOpeningRetry = 250 * time.Millisecond, 15 * time.Second
 
 // shut reports whether the cluster was founded with a witness, and this server has not seen its first state committed.
 // Until then it answers as if there were no leader. Both facts outlast a crash: the founders' plan names the
