@@ -45,6 +45,23 @@ func TestAnIdleClusterKeepsItsHistory(t *testing.T) {
 	})
 }
 
+func TestNewTermsKeepToTheSchedule(t *testing.T) {
+	inBubble(t, func(t *testing.T, target *backuptest.Target) {
+		s := newSite(t, target, "one").save("1")
+		s.stop()
+		for term := range 15 {
+			_, _ = state.KVApply.Run(t.Context(), s, model.KVOp{Verb: model.KVSet, Key: "key", Flags: uint64(term)})
+			ctx, cancel := context.WithTimeout(t.Context(), interval/10)
+			_ = s.keeper.Lead(ctx)
+			cancel()
+		}
+		wantArchives(t, target, 3)
+		if last := s.keeper.knowledge().own.Last; last.Serial != 3 {
+			t.Errorf("two and a half intervals ended with %+v", last)
+		}
+	})
+}
+
 func TestNoArchiveGoesUntilANewerOneHasBeenReadBack(t *testing.T) {
 	inBubble(t, func(t *testing.T, target *backuptest.Target) {
 		s := newSite(t, target, "one").save("1", "2", "3")

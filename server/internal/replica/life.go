@@ -33,9 +33,10 @@ type life struct {
 	opened raftstore.Configuration
 	// held is the plan that raft will start from, while there is doubt about the data.
 	held atomic.Pointer[formation.Plan]
-	// witnessed says that the plan names a witness, until the cluster has a state. unopened is why this leader cannot give it one.
-	witnessed atomic.Bool
-	unopened  atomic.Pointer[fault.Fault]
+	// witnessed says that the plan names a witness, until the cluster has a state. opening is set while this leader
+	// is giving it one, and unopened is why it cannot.
+	witnessed, opening atomic.Bool
+	unopened           atomic.Pointer[fault.Fault]
 	// space is the volume's, and probe the error of the last checkpoint.
 	space atomic.Pointer[disk.Space]
 	probe atomic.Pointer[error]

@@ -39,7 +39,11 @@ const firstOpeningRetry, lastOpeningRetry = 250 * time.Millisecond, 15 * time.Se
 // Until then it answers as if there were no leader. Both facts outlast a crash: the founders' plan names the
 // witness, and the leader proposes nothing and adopts nobody before that state.
 func (r *Replica) shut(l *life) bool {
-	return l != nil && l.witnessed.Load() && r.opts.State.View().Index() == 0
+	return l != nil && (l.opening.Load() || r.stateless(l))
+}
+
+func (r *Replica) stateless(l *life) bool {
+	return l.witnessed.Load() && r.opts.State.View().Index() == 0
 }
 
 // Opening reports whether the cluster has a leader that has yet to give it its first state.
@@ -59,8 +63,18 @@ func (r *Replica) announceOpening(l *life) {
 
 // openCluster commits the first state, unless an earlier leader has. It reports false if the term ends first.
 func (r *Replica) openCluster(ctx context.Context, l *life) bool {
-	defer l.unopened.Store(nil)
-	for pause := firstOpeningRetry; r.shut(l); pause = min(2*pause, lastOpeningRetry) {
+	if !r.stateless(l) {
+		return true
+	}
+	// An attempt that seemed to fail may commit during the next, which must then find no write to undo.
+	l.opening.Store(true)
+	defer func() {
+		l.opening.Store(false)
+		l.unopened.Store(nil)
+		r.changed.Fire()
+		r.news.Fire()
+	}()
+	for pause := firstOpeningRetry; r.stateless(l); pause = min(2*pause, lastOpeningRetry) {
 		err := r.commitFirstState(ctx, l)
 		if why, lasting := errors.AsType[*fault.Fault](err); lasting && ctx.Err() == nil {
 			l.unopened.Store(why)
