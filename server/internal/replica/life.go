@@ -187,6 +187,8 @@ func (r *Replica) checkpoint(l *life) {
 	var last time.Time
 	var saved raftstore.Position
 	for l.dir.Path() != "" {
+		// A restarted server shows a restored snapshot only if it knows it to be committed, so that is recorded at once.
+		restored := r.opts.State.WatchRestore()
 		committed, doubt := l.node.Committed(), l.store.Doubt() != ""
 		if cleared := doubt && l.node.Raft() != nil && !l.node.Vowed(); cleared {
 			l.store.Trust()
@@ -216,7 +218,8 @@ func (r *Replica) checkpoint(l *life) {
 				r.health.renewal.Store(nil)
 			}
 		}
-		if !notify.Sleep(l.ctx, busyCheckpoint, nil) {
+		running := notify.Sleep(l.ctx, busyCheckpoint, restored.C())
+		if restored.Stop(); !running {
 			return
 		}
 	}
