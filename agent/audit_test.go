@@ -204,7 +204,7 @@ func (a *audit) routeSamples() map[string]routeSample {
 
 		"GET /v1/operator/raft/configuration": {}, "DELETE /v1/operator/raft/peer": {rest: "?id=bird"}, "POST /v1/operator/raft/transfer-leader": {},
 		"GET /v1/operator/autopilot/configuration": {}, "PUT /v1/operator/autopilot/configuration": {body: `{"MinQuorum":7}`},
-		"GET /v1/operator/autopilot/health": {}, "GET /v1/operator/top": {},
+		"GET /v1/operator/autopilot/health": {}, "GET /v1/operator/top": {}, "GET /v1/operator/backup": {},
 		"GET /v1/operator/keyring": {}, "POST /v1/operator/keyring": key, "PUT /v1/operator/keyring": key, "DELETE /v1/operator/keyring": key,
 		"GET /v1/snapshot": {}, "PUT /v1/snapshot": {},
 
@@ -397,6 +397,7 @@ func (a *audit) callSamples() []callSample {
 
 		readSample(calls.RaftConfiguration, none, refused), writeSample(calls.RaftRemovePeer, calls.PeerRequest{Peer: "bird"}), writeSample(calls.RaftTransferLeader, calls.PeerRequest{}),
 		readSample(calls.AutopilotGet, none, refused), writeSample(calls.AutopilotSet, calls.AutopilotRequest{}), readSample(calls.AutopilotHealth, none, refused),
+		readSample(calls.BackupStatus, none, refused),
 		readSample(calls.Keyring, calls.KeyringRequest{Op: calls.KeyringList}, refused), readSample(calls.Keyring, calls.KeyringRequest{Op: calls.KeyringUse, Key: auditKey}, refused),
 		readSample(calls.SnapshotSave, none, refused), readSample(calls.SnapshotFetch, calls.SnapshotChunk{}, refused), readSample(calls.SnapshotClose, "", refused),
 		writeSample(calls.SnapshotBegin, none), writeSample(calls.SnapshotSend, calls.SnapshotChunk{}), writeSample(calls.SnapshotRestore, calls.SnapshotSent{}),

@@ -45,7 +45,7 @@ func (a *Agent) examine(ctx context.Context) checklist.Report {
 		}
 	}
 	patient := doctor.Agent{
-		Local: a.checkConfigFiles(), Ports: portsOf(a.config, a.tokens.DNS() != "", a.tokens.Default() != ""), LAN: pool(a.lan, "retry_join"),
+		Local: append(a.checkConfigFiles(), a.backupChecks()...), Ports: portsOf(a.config, a.tokens.DNS() != "", a.tokens.Default() != ""), LAN: pool(a.lan, "retry_join"),
 		Running: &doctor.Running{Status: a.lan.loop.Status, Witnesses: lan.Sample(witnesses), CallBack: lan.AskCallBack, Troubles: a.node.Troubles},
 	}
 	if a.wan != nil {

@@ -50,7 +50,7 @@ func (a *Agent) Info() map[string]map[string]string {
 	}
 	own, raft := a.server.Stats()
 	maps.Copy(consul, own)
-	info["raft"] = raft
+	info["raft"], info["backup"] = raft, a.backupSection()
 	return info
 }
 

@@ -79,6 +79,7 @@ func (a *Agent) declareMetrics() {
 	if a.server == nil {
 		return
 	}
+	a.declareBackupMetrics()
 	a.metrics.Gauge("server.is_leader", "1 on the leader.", func() float64 { return gauge(a.server.Leading()) })
 	a.metrics.Gauges("server.voters", "Raft voters, by whether this server can reach them.", []string{"reach"}, func(emit telemetry.Emit) {
 		all, inReach := a.server.Voters()

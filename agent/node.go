@@ -140,6 +140,9 @@ func (a *Agent) startServer(lan gossip.Options) (err error) {
 			MaxRequest: maxRequest(c.Limits), MaxResponse: uint32(c.Limits.RPCMaxFrameSize),
 		},
 	}
+	if o.Backup, err = backupSettings(c.Backup); err != nil {
+		return err
+	}
 	if c.Network.SerfWAN.Bind.IsValid() {
 		wan := gossip.Options{
 			Self: gossip.Member{Addr: c.Network.SerfWAN.Advertise}, Bind: c.Network.SerfWAN.Bind, DataDir: lan.DataDir, Keys: lan.Keys,

@@ -38,6 +38,10 @@ func TestAlertedAndDocumentedMetricsAreExported(t *testing.T) {
 	t.Parallel()
 	servers := harness.New(t).Servers(3)
 	scrape := func(n *harness.Node) string { return n.HTTP("GET", "/v1/agent/metrics?format=prometheus", "").Body }
+	backups := fmt.Sprintf("backup { target = %q }", filepath.Dir(servers[0].Dir))
+	for _, s := range servers {
+		s.HCL = append(s.HCL, backups)
+	}
 	servers[0].Start().WaitJoin("reason", "refused")
 	early := scrape(servers[0])
 	harness.Contains(t, early, `consul_retry_join_reason{pool="lan",reason="refused"} 1`, "consul_cluster_has_leader 0")

@@ -69,6 +69,7 @@ func (s *Server) register() []duty {
 	return []duty{
 		s.reconcile, sessions.Run, coordinates.Run, leader.NewTombstoneReaper(s.state, s.replica, s.log).Run,
 		func(ctx context.Context) error { return acls.Lead(ctx, s.replica) },
+		s.registerBackups(),
 	}
 }
 

@@ -32,6 +32,7 @@ import (
 	"example.com/muster/server/endpoint"
 	"example.com/muster/server/formation"
 	"example.com/muster/server/internal/consensus"
+	"example.com/muster/server/internal/keeper"
 	"example.com/muster/server/internal/replica"
 	"example.com/muster/server/state"
 )
@@ -54,6 +55,8 @@ type Options struct {
 	AutoCA      autoca.Options
 	Txn         endpoint.TxnOptions
 	Limits      Limits
+	// Backup is nil if there is no backup target.
+	Backup *BackupSettings
 	// SessionTTLMin is the shortest TTL that a session may ask for.
 	SessionTTLMin time.Duration
 
@@ -85,6 +88,7 @@ type Server struct {
 	state   *state.Store
 	replica *replica.Replica
 	calls   *dispatch.Dispatcher
+	keeper  *keeper.Keeper
 
 	lan, wan *gossip.Pool
 	conns    *transport.Pool
@@ -130,7 +134,7 @@ func (s *Server) start() (err error) {
 		Dir: o.Dir, State: s.state, Peers: s.peers, Name: o.LAN.Self.Name, Expect: o.LAN.Self.Expect, Pin: o.LAN.Pin,
 		Mend: !o.KeepDamaged, Alone: o.LAN.Self.Expect == 1 && len(s.peers.labels) <= 1, Tuning: o.Raft, Autopilot: o.Autopilot,
 		Lead: func(ctx context.Context) { s.lead(ctx, duties) }, Faults: func() []fault.Fault { return s.clusterStanding().Faults },
-		Fail: o.Fail, Logger: s.log,
+		Fail: o.Fail, Logger: s.log, Witness: s.newWitness(),
 	})
 	if err != nil {
 		return err

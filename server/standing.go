@@ -65,6 +65,8 @@ func (s *Server) judgeFormation(st *standing.Standing, f formation.Status, alive
 				st.Faults = append(st.Faults, r.Pong.Faults...)
 			}
 		}
+	case formation.PhaseAwaitingWitness:
+		st.Phase, st.Waiting = standing.Bootstrapping, "the backup target to allow a new cluster"
 	case formation.PhaseTooMany:
 		st.Waiting = fmt.Sprintf("fewer servers: at most %d can found a cluster", formation.MaxMembers)
 	default:
@@ -106,6 +108,8 @@ func (s *Server) judgeQuorum(st *standing.Standing) {
 		if st.Waiting = "raft data that it can use"; st.ServersAlive > 1 {
 			st.Phase = standing.AwaitingQuorum
 		}
+	case s.replica.Opening():
+		st.Phase, st.Waiting = standing.Bootstrapping, "the leader to restore what the backup target holds"
 	case leader != "":
 		st.Phase, st.Leader = standing.Joined, s.peers.label(leader).Name
 	case voters == 0 && st.ServersAlive > 1:

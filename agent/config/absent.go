@@ -37,7 +37,8 @@ func absentKeys() map[string]absence {
 		"ports.expose_min_port", "ports.expose_max_port")
 	ignore("Muster opens no gRPC port", "ports.grpc", "ports.grpc_tls", "addresses.grpc", "addresses.grpc_tls", "tls.grpc",
 		"limits.grpc_max_conns_per_client", "performance.grpc_keepalive_interval", "performance.grpc_keepalive_timeout")
-	ignore(noEnterprise, "license_path", "snapshot_agent", "reporting", "read_replica", "non_voting_server", "dns_config.prefer_namespace",
+	ignore("the servers save backups themselves: use the backup block, as docs/backup.md shows", "snapshot_agent")
+	ignore(noEnterprise, "license_path", "reporting", "read_replica", "non_voting_server", "dns_config.prefer_namespace",
 		"autopilot.redundancy_zone_tag", "autopilot.disable_upgrade_migration", "autopilot.upgrade_version_tag")
 	ignore("Muster has no link to HCP", "cloud")
 	ignore("Muster sends no usage data", "disable_anonymous_signature")

@@ -45,6 +45,7 @@ type Config struct {
 	Leave     Leave
 	Raft      Raft
 	Autopilot Autopilot `key:"autopilot."`
+	Backup    Backup    `key:"backup."`
 	Query     Query
 	Log       Log
 	HTTP      HTTP

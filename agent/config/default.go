@@ -48,6 +48,7 @@ func Default() *Config {
 			MaxTrailingLogs:         250,
 			ServerStabilizationTime: 10 * time.Second,
 		},
+		Backup: defaultBackup(),
 		Query: Query{
 			DefaultTime:    5 * time.Minute,
 			MaxTime:        10 * time.Minute,

@@ -15,6 +15,7 @@ func (l *loader) readers() map[string]reader {
 	all := l.agentKeys()
 	for _, group := range []map[string]reader{
 		l.networkKeys(), l.clusterKeys(), l.interfaceKeys(), l.limitKeys(), l.securityKeys(),
+		l.backupKeys(),
 		socketKeys(&l.config.Network.UnixSockets),
 		poolKeys("gossip_lan.", &l.config.Gossip.LAN), poolKeys("gossip_wan.", &l.config.Gossip.WAN),
 		tlsKeys("tls.defaults.", &l.tlsDefaults),

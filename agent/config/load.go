@@ -101,6 +101,7 @@ type loader struct {
 	addresses            map[string]string
 	bootstrap            bool
 	encrypt, encryptFile string
+	backupKeyFile        string
 	tlsDefaults          TLSProtocol
 	aclDatacenter        string
 	scriptChecks         []hcl.Range

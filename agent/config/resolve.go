@@ -34,6 +34,7 @@ func (l *loader) resolve() error {
 	l.resolveGossipKey()
 	l.resolveTLS()
 	l.resolveACL()
+	l.resolveBackup()
 	return l.err()
 }
 

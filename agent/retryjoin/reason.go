@@ -38,6 +38,13 @@ const (
 	ReasonQuorumLost           Reason = "quorum_lost"
 )
 
+// Reasons that fresh servers with a backup target start no cluster.
+const (
+	ReasonBackupUnreadable Reason = "backup_unreadable"
+	ReasonBackupClaimed    Reason = "backup_claimed"
+	ReasonRestoreFailed    Reason = "restore_failed"
+)
+
 // Reasons that the servers of a cluster report about their disks, their data and their load.
 const (
 	ReasonDiskFull        Reason = "disk_full"

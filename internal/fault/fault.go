@@ -49,17 +49,29 @@ const (
 	Mended             Code = "mended"
 )
 
+// What keeps fresh servers with a backup target from starting a cluster, and the warnings of one that runs.
+const (
+	BackupUnreadable Code = "backup_unreadable"
+	BackupClaimed    Code = "backup_claimed"
+	RestoreFailed    Code = "restore_failed"
+	BackupFailing    Code = "backup_failing"
+	BackupClaimLost  Code = "backup_claim_lost"
+	BackupSkipped    Code = "backup_skipped"
+)
+
 // Troubles lists the codes that the servers report, warnings included.
 func Troubles() []Code {
 	return []Code{
 		DiskFull, DiskNearlyFull, DiskStalled, DiskFailing, DataDamaged, DataUnconfirmed, ReplicasDiffer, WritesStalled, Overloaded, ReleaseTooOld,
 		NoFailureTolerance, UpgradeUnfinished, Mended,
+		BackupUnreadable, BackupClaimed, RestoreFailed, BackupFailing, BackupClaimLost, BackupSkipped,
 	}
 }
 
 // IsWarning reports whether the code is one of the warnings.
 func (c Code) IsWarning() bool {
-	return c == NoFailureTolerance || c == UpgradeUnfinished || c == Mended
+	return c == NoFailureTolerance || c == UpgradeUnfinished || c == Mended ||
+		c == BackupFailing || c == BackupClaimLost || c == BackupSkipped
 }
 
 // Fault is a cause with its facts and its remedy.

@@ -110,9 +110,9 @@ func lockKey(tx *db.Tx, op model.KVOp) (bool, error) {
 	case holder != "" || lockDelayed(tx, op.Key):
 		return false, nil
 	case old == nil:
-		storeKey(tx, nil, op, session.ID, 1)
+		storeKey(tx, nil, op, session.ID, nextLockIndex(tx, 0))
 	default:
-		storeKey(tx, old, op, session.ID, old.LockIndex+1)
+		storeKey(tx, old, op, session.ID, nextLockIndex(tx, old.LockIndex))
 	}
 	return true, nil
 }

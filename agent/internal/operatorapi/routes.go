@@ -26,6 +26,7 @@ func Routes() []httpapi.Route {
 		{Method: http.MethodGet, Path: "/v1/operator/autopilot/configuration", Access: server, Handle: get(calls.AutopilotGet)},
 		{Method: http.MethodPut, Path: "/v1/operator/autopilot/configuration", Access: server, Handle: setAutopilot},
 		{Method: http.MethodGet, Path: "/v1/operator/autopilot/health", Access: server, Handle: health},
+		{Method: http.MethodGet, Path: "/v1/operator/backup", Access: server, Handle: get(calls.BackupStatus)},
 		{Method: http.MethodGet, Path: keyringPath, Access: server, Handle: keyring(calls.KeyringList)},
 		{Method: http.MethodPost, Path: keyringPath, Access: server, Handle: keyring(calls.KeyringInstall)},
 		{Method: http.MethodPut, Path: keyringPath, Access: server, Handle: keyring(calls.KeyringUse)},
