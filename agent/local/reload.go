@@ -103,7 +103,7 @@ func (config *Config) entries() (*change, error) {
 
 // restore loads the stored registrations, the config and the TTL states.
 func (s *State) restore(config Config) error {
-	stored := newChange()
+	stored, consulStates := newChange(), s.store.takeOver()
 	for _, r := range s.store.records() {
 		if r.Service != nil {
 			stored.addService(r.Service, false)
@@ -129,7 +129,9 @@ func (s *State) restore(config Config) error {
 			c.unproven = true
 		}
 	}
-	for id, beat := range s.store.heartbeats(ttls) {
+	beats := s.store.heartbeats(ttls)
+	s.adoptHeartbeats(beats, consulStates)
+	for id, beat := range beats {
 		c := s.checks[id]
 		c.beat, c.savedBeat = beat, beat
 		c.entry = s.describe(c, c.ttlState())

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"example.com/muster/agent/checks"
+	"example.com/muster/internal/consuldata"
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/textenc"
@@ -161,6 +162,11 @@ func (st *store) list(dir string) []string {
 func (st *store) records() []*record {
 	var all []*record
 	for _, name := range slices.Concat(st.list(servicesDir), st.list(checksDir)) {
+		// Release 0.1.0 moved in among a Consul client's files.
+		if consuldata.IsClientFile(path.Base(name)) {
+			st.log.Info("leaving a registration of Consul's alone; register it again if it is needed", "file", st.dir.Join(name))
+			continue
+		}
 		r := new(record)
 		err := st.read(name, r)
 		if err == nil {

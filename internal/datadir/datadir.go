@@ -19,6 +19,8 @@ import (
 type Dir struct {
 	path string
 	fs   disk.FS
+	// consul is the Consul client's directory that path is in, if it is in one.
+	consul string
 	// overdue counts the changes that have stalled and are still under way.
 	overdue atomic.Int32
 
@@ -30,25 +32,32 @@ type Dir struct {
 
 // Open creates the directory if need be, private to its owner, and locks it.
 // The mode of an existing directory is left alone. If another agent holds the
-// lock, the error is an *InUseError.
+// lock, the error is an *InUseError. Given a Consul client's directory, it opens
+// a folder in it: see Home.
 func Open(path string) (*Dir, error) {
 	path, err := absolute(path)
 	if err != nil {
 		return nil, err
 	}
-	if err := makeRoot(path); err != nil {
+	home := Home(path)
+	if err := makeRoot(home); err != nil {
 		return nil, fmt.Errorf("cannot create the data directory: %w; set data_dir to a directory that this user may write to", err)
 	}
-	d, versioned, err := open(path)
+	d, versioned, err := open(home)
 	if err != nil {
 		return nil, err
 	}
-	removeLeftovers(path, leftoverDepth)
-	if !versioned {
-		if err := d.writeVersion(firstVersion); err != nil {
-			_ = d.Close()
-			return nil, err
-		}
+	removeLeftovers(home, leftoverDepth)
+	if home != path {
+		d.consul = path
+		err = d.moveIn()
+	}
+	if err == nil && !versioned {
+		err = d.writeVersion(firstVersion)
+	}
+	if err != nil {
+		_ = d.Close()
+		return nil, err
 	}
 	return d, nil
 }
@@ -61,6 +70,7 @@ func OpenExisting(path string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
+	path = Home(path)
 	if err := refuseConsul(path); err != nil {
 		return nil, err
 	}

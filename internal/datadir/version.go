@@ -86,7 +86,7 @@ func refuseConsul(path string) error {
 	for _, name := range []string{"peers.info", "raft.db"} {
 		marker := filepath.Join(path, RaftDir, name)
 		if _, err := os.Stat(marker); err == nil {
-			return fmt.Errorf("%s %w (found %s): set data_dir to an empty directory, and carry keys over with `consul kv export` and `agent kv import`", path, ErrConsulData, marker)
+			return fmt.Errorf("%s %w (found %s): set data_dir to an empty directory, and bring its data over with `agent migrate`, or with `consul snapshot save` and `agent snapshot restore`", path, ErrConsulData, marker)
 		}
 	}
 	return nil

@@ -25,6 +25,8 @@ const maxRestoreIndex = 1 << 62
 
 // SnapshotOptions connect backups to raft.
 type SnapshotOptions struct {
+	// Datacenter is given to the nodes in a snapshot of Consul's.
+	Datacenter string
 	// Term returns the present raft term.
 	Term func() uint64
 	// Restore replaces the cluster's state, as raft.Raft's Restore does.
@@ -114,7 +116,11 @@ func (s snapshots) send(_ context.Context, _ *dispatch.Context, q calls.Snapshot
 func (s snapshots) restore(ctx context.Context, c *dispatch.Context, q calls.SnapshotSent) (rpc.None, error) {
 	defer s.transfers.drop(q.Transfer)
 	return rpc.None{}, s.transfers.use(q.Transfer, func(t *transfer) error {
-		index, level, err := rehearseRestore(io.NewSectionReader(t.file, 0, t.size), q.Sum)
+		data, sum, err := s.converted(ctx, c, t, q.Sum)
+		if err != nil {
+			return rpc.Errorf(rpc.Invalid, "%v; nothing was restored", err)
+		}
+		index, level, err := rehearseRestore(io.NewSectionReader(data, 0, data.Size()), sum)
 		if err != nil {
 			return rpc.Errorf(rpc.Invalid, "%v; nothing was restored", err)
 		}
@@ -125,8 +131,8 @@ func (s snapshots) restore(ctx context.Context, c *dispatch.Context, q calls.Sna
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: index, Size: t.size}
-		if err := s.Restore(meta, io.NewSectionReader(t.file, 0, t.size)); err != nil {
+		meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: index, Size: data.Size()}
+		if err := s.Restore(meta, data); err != nil {
 			return fmt.Errorf("restoring the snapshot: %w", err)
 		}
 		return nil

@@ -26,6 +26,9 @@ var (
 var KVApply = newCommand(1, capability.V1, applyKV)
 
 func applyKV(tx *db.Tx, op model.KVOp) (bool, error) {
+	if err := requireOwned(tx, op); err != nil {
+		return false, err
+	}
 	switch op.Verb {
 	case model.KVSet, model.KVCAS:
 		old := kvTable.Get(tx, op.Key)

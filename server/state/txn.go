@@ -91,6 +91,12 @@ func (t *txn) writeKey(op model.KVOp) error {
 }
 
 func (t *txn) readKey(op model.KVOp) error {
+	// A copy may be behind, so it can neither guard a write nor say who holds a lock.
+	if op.Verb == model.KVCheckSession || (t.tx != nil && op.Verb != model.KVGetTree && op.Verb != model.KVGetOrEmpty) {
+		if err := requireOwned(t.r, op); err != nil {
+			return err
+		}
+	}
 	e := kvTable.Get(t.r, op.Key)
 	switch op.Verb {
 	case model.KVGet:

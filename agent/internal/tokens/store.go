@@ -95,7 +95,9 @@ func New(config Config, dir *datadir.Dir, logger hclog.Logger) *Store {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			logger.Warn("ignoring the saved ACL tokens; set them again with 'agent acl set-agent-token'", "file", dir.Join(File), "error", err)
 		}
-		maps.Copy(s.overrides, saved)
+		if maps.Copy(s.overrides, saved); errors.Is(err, fs.ErrNotExist) && dir.Consul() != "" {
+			s.takeOver(config)
+		}
 	}
 	s.Reload(config)
 	return s

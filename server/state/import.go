@@ -1,0 +1,107 @@
+package state
+
+import (
+	"cmp"
+	"time"
+
+	"example.com/muster/internal/model"
+	"example.com/muster/server/internal/db"
+)
+
+// importBatch bounds what is kept for undoing writes.
+const importBatch = 4096
+
+// Importer builds a state from one of Consul's snapshots, apart from any cluster's.
+type Importer struct {
+	db   *db.DB
+	tx   *db.Tx
+	keys int
+}
+
+// NewImporter returns an Importer with nothing in it.
+func NewImporter() *Importer {
+	d := New().db
+	return &Importer{db: d, tx: d.Begin()}
+}
+
+// AddKey stores a key with its indexes.
+func (im *Importer) AddKey(e *model.KVEntry) {
+	kvTable.Put(im.tx, e)
+	if im.keys++; im.keys%importBatch == 0 {
+		im.tx.Commit()
+		im.tx = im.db.Begin()
+	}
+}
+
+// Finish adds the rest, and returns the state that is to replace present. From that it keeps what Consul has no
+// counterpart of: the capability, the autopilot settings, the certificate authority and, if Consul had none, the ACLs.
+func (im *Importer) Finish(from *model.Imported, present db.Reader, datacenter string, now time.Time) (*db.View, error) {
+	tx := im.tx
+	err := tx.Step(max(from.Index, 1), now, func() error {
+		keepTable(tx, present, levelTable)
+		keepTable(tx, present, autopilotConfig)
+		keepTable(tx, present, autoEncryptCAs)
+		// Consul's tombstones are not kept, so this stands in for them.
+		kvMarks.Put(tx, &keyedIndex{floorMark, tx.Index()})
+		for key, delay := range from.LockDelays {
+			if delay > 0 {
+				startLockDelay(tx, key, delay.Std())
+			}
+		}
+		importACLSetup(tx, present, from.HasACLs)
+		for _, o := range from.Objects {
+			if err := storeObject(tx, o); err != nil {
+				return err
+			}
+		}
+		for _, n := range from.External {
+			if err := importNode(tx, n, datacenter); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	tx.Commit()
+	return im.db.View().Untracked(), err
+}
+
+func keepTable[T any](tx *db.Tx, present db.Reader, table *db.Table[T]) {
+	for row := range table.All(present) {
+		table.Put(tx, row)
+	}
+}
+
+func importACLSetup(tx *db.Tx, present db.Reader, replace bool) {
+	aclTouch(tx)
+	if !replace {
+		keepTable(tx, present, aclSetups)
+		keepTable(tx, present, aclPolicies)
+		keepTable(tx, present, aclRoles)
+		keepTable(tx, present, aclTokens)
+		return
+	}
+	for p := range aclPolicies.All(present) {
+		if aclBuiltinPolicy(p.ID) {
+			aclPolicies.Put(tx, p)
+		}
+	}
+	// Bootstrap is closed. The leader installs its initial management token again, as after any restore.
+	aclSetups.Put(tx, &ACLSetup{BootstrapIndex: tx.Index()})
+}
+
+func importNode(tx *db.Tx, n *model.WholeNode, datacenter string) error {
+	node := n.Node
+	node.Datacenter = datacenter
+	_, err := setNode(tx, node)
+	for _, s := range n.Services {
+		_, serviceErr := setService(tx, node.Node, *s)
+		err = cmp.Or(err, serviceErr)
+	}
+	for _, c := range n.Checks {
+		check := *c
+		check.Node = node.Node
+		_, checkErr := setCheck(tx, check)
+		err = cmp.Or(err, checkErr)
+	}
+	return err
+}
