@@ -162,6 +162,10 @@ func TestALiveConsulClusterMovesWithNothingLostAndNoLockShared(t *testing.T) {
 	// Nothing begins that would lose a key, or follow the wrong cluster.
 	m.run(0, "-dry-run", "5  keys", "1  external services", `mesh: "db-proxy"`, "1  config entries")
 	m.run(1, "-consul-addr "+muster.Addr(8500)+" -consul-token-file "+harness.WriteFile(t, m.log+".token", musterRoot), "is Muster")
+	clash, _, err := muster.API().ACL().PolicyCreate(&api.ACLPolicy{Name: "App"}, nil)
+	must(t, err)
+	m.run(1, "", `policy "App": Muster has one of its own`)
+	muster.HTTP(http.MethodDelete, "/v1/acl/policy/"+clash.ID, "")
 	muster.Put("mine/key", "kept")
 	m.run(1, "", `already has the key "mine/key"`)
 
@@ -182,7 +186,7 @@ func TestALiveConsulClusterMovesWithNothingLostAndNoLockShared(t *testing.T) {
 
 	// What changes while the command is dead is copied when it runs again.
 	kill(follower)
-	_, err := consul.API().ACL().TokenDelete(m.app.AccessorID, nil)
+	_, err = consul.API().ACL().TokenDelete(m.app.AccessorID, nil)
 	must(t, err)
 	consul.HTTP(http.MethodDelete, "/v1/kv/app/empty", "")
 	follower = m.launch()
@@ -217,6 +221,10 @@ func TestALiveConsulClusterMovesWithNothingLostAndNoLockShared(t *testing.T) {
 	put(consul, "/v1/kv/locks/held?acquire="+session, "")
 	m.run(1, "cutover locks/", `locks are held in Consul on "locks/held"`, "Consul still owns")
 	put(consul, "/v1/kv/locks/held?release="+session, "")
+	// Some programs delete the key of a lock as they release it.
+	put(consul, "/v1/kv/locks/fleeting?acquire="+session, "")
+	await(muster, "/v1/kv/locks/fleeting", "Session")
+	consul.HTTP(http.MethodDelete, "/v1/kv/locks/fleeting", "")
 	killed := m.launch("cutover", "-quiet=1h", "locks/")
 	m.awaitPrinted("Comparing 2 keys")
 	kill(killed)
@@ -226,6 +234,7 @@ func TestALiveConsulClusterMovesWithNothingLostAndNoLockShared(t *testing.T) {
 	// So does a writer, and its refusal gives back the locks that the killed one took.
 	m.run(1, "cutover data/", "something still writes")
 	awaitMore(t, "the lock in Consul", wonInConsul)
+	must(t, lacks(consul, "/v1/kv/locks/?keys", "fleeting"))
 	if wonInMuster.Load() > 0 {
 		t.Error("Muster gave out a lock that Consul owned")
 	}
@@ -235,6 +244,9 @@ func TestALiveConsulClusterMovesWithNothingLostAndNoLockShared(t *testing.T) {
 		return harness.Expect(r.Code == 0, "%s", r.Output())
 	})
 	wonBefore := wonInConsul.Load()
+	if put(consul, "/v1/kv/locks/fleeting?acquire="+session, "") != "false" || lacks(muster, "/v1/kv/locks/?keys", "fleeting") != nil {
+		t.Error("a deleted lock can still be taken in Consul, or has come back in Muster")
+	}
 	awaitMore(t, "the lock in Muster", wonInMuster)
 	keys.paused.Lock()
 	m.run(0, "cutover -quiet=0s data/", `Muster owns the keys under "data/"`)

@@ -242,6 +242,9 @@ func (r *reader) finish(check QueryCheck) (*Snapshot, error) {
 		}
 	}
 	r.Objects, r.HasACLs = r.objects.Convert(check, &r.Report), r.HasACLs || len(r.objects.Tokens) > 0
+	if r.HasACLs {
+		r.Report.Leave("choice of acl.default_policy and acl.enable_key_list_policy, which is in Consul's config; give Muster the same", "")
+	}
 	if r.objects.Scoped() {
 		r.ScopedTo = r.datacenter
 	}

@@ -23,6 +23,8 @@ type Migration struct {
 	Attempt uint64
 	// Revision counts the changes to copied ACL objects and queries.
 	Revision uint64
+	// DeletedLocks are the latest keys to have been deleted in Consul after use as a lock. They may be locked there again.
+	DeletedLocks []string
 }
 
 // MigrationCut is a prefix that Muster owns.
@@ -156,6 +158,19 @@ type CopiedObject struct {
 	Role   *ACLRole       `json:",omitempty"`
 	Token  *ACLToken      `json:",omitempty"`
 	Query  *PreparedQuery `json:",omitempty"`
+}
+
+// Name returns the name of a policy, a role or a query, which no other of its kind may have.
+func (o *CopiedObject) Name() string {
+	switch {
+	case o.Policy != nil:
+		return o.Policy.Name
+	case o.Role != nil:
+		return o.Role.Name
+	case o.Query != nil:
+		return o.Query.Name
+	}
+	return ""
 }
 
 // Imported is what a Consul snapshot gives besides its keys.

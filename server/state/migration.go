@@ -11,8 +11,11 @@ import (
 	"example.com/muster/server/internal/db"
 )
 
-// maxCuts bounds what each write of a key costs during a migration.
-const maxCuts = 1024
+const (
+	// maxCuts bounds what each write of a key costs during a migration.
+	maxCuts         = 1024
+	maxDeletedLocks = 256
+)
 
 type migrationRow struct {
 	Migration *model.Migration `since:"2" codec:",omitempty"`
@@ -66,7 +69,7 @@ func applyMigrationStep(tx *db.Tx, q model.MigrationStep) (_ *model.Migration, e
 		}
 		m.Servers = q.Servers
 	case q.Keys != nil:
-		return old, copyKeys(tx, old, q.Keys)
+		err = copyKeys(tx, &m, q.Keys)
 	case q.Mirror != nil:
 		return old, editMirrors(tx, q.Mirror)
 	case q.Objects != nil:
@@ -116,6 +119,10 @@ func copyKeys(tx *db.Tx, m *model.Migration, changes []model.KVChange) error {
 			return rpc.Errorf(rpc.Invalid, "a copied key needs a name, and cannot be held by a session")
 		case m.CutOf(c.Key) != nil:
 		case c.Deleted:
+			if old := kvTable.Get(tx, c.Key); old != nil && (old.LockIndex > 0 || old.Session != "") {
+				others := slices.DeleteFunc(slices.Clone(m.DeletedLocks), func(key string) bool { return key == c.Key })
+				m.DeletedLocks = append(others[max(0, len(others)-maxDeletedLocks+1):], c.Key)
+			}
 			deleteKey(tx, c.Key)
 		default:
 			storeKey(tx, kvTable.Get(tx, c.Key), model.KVOp{Key: c.Key, Value: c.Value, Flags: c.Flags}, c.Session, c.LockIndex)

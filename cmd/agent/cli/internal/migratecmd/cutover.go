@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"example.com/muster/cmd/agent/cli/internal/apiclient"
@@ -140,14 +141,18 @@ func (c *cut) guardLocks(ctx context.Context) (tree, error) {
 	if err := errors.Join(c.checkNames(ctx, before.keys, &report), report.Err()); err != nil {
 		return before, err
 	}
-	locks := slices.DeleteFunc(slices.Clone(before.keys), func(e *model.KVEntry) bool { return !isLock(e) })
-	if len(locks) == 0 {
-		return before, nil
-	}
-	if c.session, err = c.newGuard(ctx, c.migration.Attempt); err != nil {
+	deleted, err := c.deletedLocks(ctx, before)
+	if err != nil {
 		return before, err
 	}
-	if err := c.guard(ctx, c.session, locks); err != nil {
+	locks := slices.DeleteFunc(slices.Clone(before.keys), func(e *model.KVEntry) bool { return !isLock(e) })
+	if len(locks)+len(deleted) == 0 {
+		return before, nil
+	}
+	if _, err := c.take(ctx, model.SessionDelete, deleted); err != nil {
+		return before, err
+	}
+	if c.session, err = c.take(ctx, model.SessionRelease, locks); err != nil {
 		return before, err
 	}
 	after, err := c.read(ctx)
@@ -155,6 +160,45 @@ func (c *cut) guardLocks(ctx context.Context) (tree, error) {
 		err = fmt.Errorf("the lock %.200q is in use in Consul; stop its users", after.keys[i].Key)
 	}
 	return after, err
+}
+
+// take locks keys with a new session, which it returns.
+func (c *cut) take(ctx context.Context, behavior string, keys []*model.KVEntry) (string, error) {
+	if len(keys) == 0 {
+		return "", nil
+	}
+	session, err := c.newGuard(ctx, c.migration.Attempt, behavior)
+	if err != nil {
+		return "", err
+	}
+	return session, c.guard(ctx, session, keys)
+}
+
+// deletedLocks returns a placeholder for each lock under the prefix that Muster has seen, and Consul has no key for now.
+func (c *cut) deletedLocks(ctx context.Context, consul tree) (placeholders []*model.KVEntry, err error) {
+	// The copies are read first: one that is deleted in between is then on the migration's list.
+	copies, err := readTree(ctx, c.muster, c.prefix)
+	if err != nil {
+		return nil, err
+	}
+	migration, err := c.current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	names := slices.Clone(migration.DeletedLocks)
+	for _, e := range copies.keys {
+		if isLock(e) || e.Session != "" {
+			names = append(names, e.Key)
+		}
+	}
+	slices.Sort(names)
+	for _, key := range slices.Compact(names) {
+		_, exists := slices.BinarySearchFunc(consul.keys, key, func(e *model.KVEntry, key string) int { return strings.Compare(e.Key, key) })
+		if !exists && strings.HasPrefix(key, c.prefix) && migration.CutOf(key) == nil {
+			placeholders = append(placeholders, &model.KVEntry{Key: key, Flags: placeholderFlags})
+		}
+	}
+	return placeholders, nil
 }
 
 // commit brings the copies up to date, checks that Consul's keys are still the settled ones, and makes the cut.

@@ -16,11 +16,14 @@ import (
 
 // Consul cannot be told that a key has moved. So a cut-over takes, in Consul, every lock under its prefix, and keeps
 // them for good: a contender that has not moved then waits there, and cannot share a lock with one that has.
-// Each attempt has a session of its own, which never expires.
+// Each attempt has sessions of its own, which never expire. A lock whose key is deleted between its holders is taken
+// as a placeholder, which is never copied, and goes with its session.
 
 const (
 	// lockFlags marks the key of a lock that Consul's Go client manages.
 	lockFlags = 0x2ddccbc058a50c18
+	// placeholderFlags marks a key that exists only to be held.
+	placeholderFlags = 0x6d75737465722d21
 	// guardKeys keeps a transaction within Consul's 64 operations.
 	guardKeys = 32
 	// guardBytes keeps it within Consul's 512 KiB.
@@ -31,23 +34,28 @@ func (m *mover) guardName() string { return "muster migrate " + m.id + " cut-ove
 
 func isLock(e *model.KVEntry) bool { return e.LockIndex > 0 || e.Flags == lockFlags }
 
-// newGuard makes the session of an attempt. It is on a server's node, and has no check and no TTL.
-func (m *mover) newGuard(ctx context.Context, attempt uint64) (string, error) {
+func isPlaceholder(e *model.KVEntry) bool {
+	return e.Flags == placeholderFlags && e.Session != "" && len(e.Value) == 0
+}
+
+// newGuard makes a session for an attempt. It is on a server's node, and has no check and no TTL.
+func (m *mover) newGuard(ctx context.Context, attempt uint64, behavior string) (string, error) {
 	servers, _, err := m.consulServers(ctx)
 	if err != nil {
 		return "", err
 	}
 	type request struct {
-		Name, Node, LockDelay string
-		Checks, NodeChecks    []string
+		Name, Node, LockDelay, Behavior string
+		Checks, NodeChecks              []string
 	}
 	made, err := put[struct{ ID string }](ctx, m.consul, "/v1/session/create", nil, request{
-		Name: m.guardName() + strconv.FormatUint(attempt, 10), Node: servers[0].Node, LockDelay: "0s", Checks: []string{}, NodeChecks: []string{},
+		Name: m.guardName() + strconv.FormatUint(attempt, 10), Node: servers[0].Node, LockDelay: "0s", Behavior: behavior,
+		Checks: []string{}, NodeChecks: []string{},
 	})
 	return made.ID, err
 }
 
-// guard locks the keys, as they are, or fails for one that has changed or is in its lock delay.
+// guard locks the keys as they are, or fails for one that has changed or is in its lock delay. A key without an index must be new.
 func (m *mover) guard(ctx context.Context, session string, keys []*model.KVEntry) error {
 	type op struct{ KV model.KVOp }
 	for len(keys) > 0 {
@@ -55,9 +63,11 @@ func (m *mover) guard(ctx context.Context, session string, keys []*model.KVEntry
 		for size := 0; len(keys) > 0 && len(ops) < 2*guardKeys && (size == 0 || size+len(keys[0].Value) < guardBytes); keys = keys[1:] {
 			e := keys[0]
 			size += len(e.Key) + len(e.Value)
-			ops = append(ops,
-				op{model.KVOp{Verb: model.KVCheckIndex, Key: e.Key, Index: e.ModifyIndex}},
-				op{model.KVOp{Verb: model.KVLock, Key: e.Key, Value: e.Value, Flags: e.Flags, Session: session}})
+			unchanged := model.KVOp{Verb: model.KVCheckIndex, Key: e.Key, Index: e.ModifyIndex}
+			if e.ModifyIndex == 0 {
+				unchanged.Verb = model.KVCheckNotExists
+			}
+			ops = append(ops, op{unchanged}, op{model.KVOp{Verb: model.KVLock, Key: e.Key, Value: e.Value, Flags: e.Flags, Session: session}})
 		}
 		_, err := put[struct{}](ctx, m.consul, "/v1/txn", nil, ops)
 		if status, ok := errors.AsType[*apiclient.StatusError](err); ok && status.Status == http.StatusConflict {

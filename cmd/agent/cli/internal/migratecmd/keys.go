@@ -39,7 +39,7 @@ func readTree(ctx context.Context, s side, prefix string) (t tree, err error) {
 	if apiclient.IsStatus(err, http.StatusNotFound) && t.index > 0 {
 		err = nil
 	}
-	t.keys = slices.DeleteFunc(t.keys, func(e *model.KVEntry) bool { return e == nil || !strings.HasPrefix(e.Key, prefix) })
+	t.keys = slices.DeleteFunc(t.keys, func(e *model.KVEntry) bool { return e == nil || isPlaceholder(e) || !strings.HasPrefix(e.Key, prefix) })
 	slices.SortFunc(t.keys, func(a, b *model.KVEntry) int { return strings.Compare(a.Key, b.Key) })
 	return t, err
 }

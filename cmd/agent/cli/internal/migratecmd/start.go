@@ -141,7 +141,11 @@ func (m *mover) survey(ctx context.Context, migration *model.Migration, keys tre
 	if err := m.checkNames(ctx, moving, report); err != nil {
 		return nil, err
 	}
-	if _, err := (&objectFollower{mover: m}).originals(ctx, report); err != nil {
+	objects, err := (&objectFollower{mover: m}).originals(ctx, report)
+	if err == nil {
+		err = m.findClashes(ctx, objects, report)
+	}
+	if err != nil {
 		return nil, err
 	}
 	nodes, _, err := (&consulCatalog{consul: m.consul}).read(ctx, report)
@@ -159,6 +163,36 @@ func (m *mover) survey(ctx context.Context, migration *model.Migration, keys tre
 		}
 	}
 	return report, m.surveyRest(ctx, report)
+}
+
+// findClashes refuses objects that have the name of one of Muster's own.
+func (m *mover) findClashes(ctx context.Context, objects []model.CopiedObject, report *consuldata.Report) error {
+	copies, _, err := get[[]model.CopyVersion](ctx, m.muster, migrationPath+"/copies")
+	if err != nil {
+		return err
+	}
+	copied, names := map[model.CopyVersion]bool{}, map[[2]string]bool{}
+	for _, c := range copies {
+		copied[model.CopyVersion{Kind: c.Kind, ID: c.ID}] = true
+	}
+	for _, o := range objects {
+		copied[model.CopyVersion{Kind: o.Kind, ID: o.ID}], names[[2]string{string(o.Kind), fold(o.Name())}] = true, true
+	}
+	for _, list := range []struct {
+		kind model.CopyKind
+		path string
+	}{{model.CopyPolicy, "/v1/acl/policies"}, {model.CopyRole, "/v1/acl/roles"}, {model.CopyQuery, "/v1/query"}} {
+		own, _, err := get[[]struct{ ID, Name string }](ctx, m.muster, list.path)
+		if err != nil && !apiclient.IsStatus(err, http.StatusUnauthorized) {
+			return err
+		}
+		for _, o := range own {
+			if !copied[model.CopyVersion{Kind: list.kind, ID: o.ID}] && names[[2]string{string(list.kind), fold(o.Name)}] {
+				report.Refuse("%s %.256q: Muster has one of its own by that name; rename or delete one of them", list.kind, o.Name)
+			}
+		}
+	}
+	return nil
 }
 
 // surveyRest counts what never moves.
