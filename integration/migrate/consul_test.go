@@ -4,8 +4,10 @@ package migrate
 
 import (
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os/exec"
 	"strings"
 	"testing"
@@ -148,6 +150,14 @@ func seed(t *testing.T, consul *harness.Node) (s seeded) {
 	put(consul, "/v1/acl/create", `{"ID":"legacy-client","Type":"client","Rules":"key \"app/\" { policy = \"read\" }\nkey \"app/secret\" { policy = \"deny\" }"}`)
 	put(consul, "/v1/acl/create", `{"ID":"legacy-root","Type":"management","Rules":"key \"\" { policy = \"deny\" }"}`)
 	s.secrets["legacy client"], s.secrets["legacy root"] = "legacy-client", "legacy-root"
+	issuer := httptest.NewTLSServer(nil)
+	issuer.Close()
+	_, _, err = client.ACL().AuthMethodCreate(&api.ACLAuthMethod{Name: "Pods", Type: "kubernetes", Description: "the cluster", Config: map[string]any{
+		"Host": issuer.URL, "CACert": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw})),
+		"ServiceAccountJWT": "eyJhbGciOiJSUzI1NiJ9.eyJzdWIiOiJyZXZpZXdlciJ9.c2ln",
+	}}, nil)
+	must(t, err)
+	put(consul, "/v1/acl/binding-rule", `{"AuthMethod":"Pods","Selector":"serviceaccount.namespace==default","BindType":"service","BindName":"${serviceaccount.name}"}`)
 	harness.Eventually(t, "accessors for the legacy tokens", func() error { return lacks(consul, "/v1/acl/tokens", `"AccessorID":""`) })
 
 	for key, value := range map[string]string{"app/plain": "v", "app/secrets/db": "hunter2", "app/binary?flags=18446744073709551615": "\xff\x00\xfe", "app/empty": "", "other/%C3%A9": "é"} {
@@ -219,6 +229,11 @@ func (s seeded) compare(t *testing.T, consul, muster *harness.Node) {
 			}
 		}
 	}](t, consul, muster, "/v1/query/primary/execute")
+	same[struct {
+		Name, Type, Description string
+		Config                  map[string]string
+	}](t, consul, muster, "/v1/acl/auth-method/Pods")
+	same[[]struct{ ID, AuthMethod, Selector, BindType, BindName string }](t, consul, muster, "/v1/acl/binding-rules")
 	must(t, has(muster, "/v1/query/primary/execute", "192.0.2.7:5432"))
 	must(t, lacks(muster, "/v1/catalog/services", "db-proxy"))
 	harness.Contains(t, as(muster, "").HTTP(http.MethodPut, "/v1/acl/bootstrap", "").Body, "bootstrap no longer allowed")

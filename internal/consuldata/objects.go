@@ -19,11 +19,17 @@ type Objects struct {
 	Policies []*Policy
 	Roles    []*Role
 	Tokens   []*Token
+	Methods  []*AuthMethod
+	Rules    []*BindingRule
 	Queries  []*Query
 }
 
-// QueryCheck says why Muster could not run a query.
-type QueryCheck func(*model.PreparedQuery) error
+// Checks say why a server would refuse to create something.
+type Checks struct {
+	Query  func(*model.PreparedQuery) error
+	Method func(*model.ACLAuthMethod) error
+	Rule   func(*model.ACLAuthMethod, *model.ACLBindingRule) error
+}
 
 // unreadable takes the place of rules that might allow more here than they do in Consul. No release can parse it,
 // so every token that holds it is refused.
@@ -31,19 +37,26 @@ const unreadable = "mend_this_in_consul = \"agent migrate names the rule\"\n"
 
 // Convert returns Muster's form of the objects, in an order in which links only point backwards.
 // What might allow more than it did becomes a problem in the report, and allows nothing.
-func (o *Objects) Convert(check QueryCheck, report *Report) []model.CopiedObject {
-	c := converter{report: report}
+func (o *Objects) Convert(checks Checks, report *Report) []model.CopiedObject {
+	c := converter{checks: checks, report: report}
 	for _, p := range o.Policies {
 		c.policy(p)
 	}
 	for _, r := range o.Roles {
 		c.role(r)
 	}
+	rules := map[string][]*BindingRule{}
+	for _, r := range o.Rules {
+		rules[strings.ToLower(r.AuthMethod)] = append(rules[strings.ToLower(r.AuthMethod)], r)
+	}
+	for _, m := range o.Methods {
+		c.method(m, rules[strings.ToLower(m.Name)])
+	}
 	for _, t := range o.Tokens {
 		c.token(t)
 	}
 	for _, q := range o.Queries {
-		c.query(q, check)
+		c.query(q)
 	}
 	return slices.Concat(c.policies, c.rest)
 }
@@ -61,6 +74,7 @@ func (o *Objects) Scoped() bool {
 }
 
 type converter struct {
+	checks         Checks
 	report         *Report
 	policies, rest []model.CopiedObject
 }
@@ -110,8 +124,8 @@ func links(in []model.ACLLink) (out []model.ACLLink) {
 func privileges(p model.ACLPrivileges) (model.ACLPrivileges, error) {
 	p.Policies = links(p.Policies)
 	for _, t := range p.TemplatedPolicies {
-		if !slices.Contains([]string{model.ACLTemplateService, model.ACLTemplateNode, model.ACLTemplateDNS}, t.TemplateName) {
-			return model.ACLPrivileges{}, fmt.Errorf("there is no templated policy %.64q in Muster; write its rules as a policy", t.TemplateName)
+		if _, err := acl.CheckTemplate(t.TemplateName, t.TemplateVariables); err != nil {
+			return model.ACLPrivileges{}, err
 		}
 	}
 	return p, nil
@@ -131,7 +145,7 @@ func (c *converter) role(r *Role) {
 func (c *converter) token(t *Token) {
 	out := &model.ACLToken{
 		AccessorID: strings.ToLower(t.AccessorID), SecretID: t.SecretID, Description: t.Description, Roles: links(t.Roles),
-		Local: t.Local, ExpirationTime: t.ExpirationTime.UTC(), CreateTime: t.CreateTime.UTC(),
+		Local: t.Local, AuthMethod: t.AuthMethod, ExpirationTime: t.ExpirationTime.UTC(), CreateTime: t.CreateTime.UTC(),
 	}
 	switch {
 	case t.SecretID == "" || t.SecretID == model.ACLHiddenSecret:
@@ -176,7 +190,7 @@ func (c *converter) legacyRules(t *Token, out *model.ACLToken) error {
 	return nil
 }
 
-func (c *converter) query(q *Query, check QueryCheck) {
+func (c *converter) query(q *Query) {
 	s, name := &q.Service, cmp.Or(q.Name, "(no name)")
 	out := &model.PreparedQuery{ID: q.ID, Name: q.Name, Token: q.Token, Template: q.Template, DNS: q.DNS, Service: model.ServiceQuery{
 		Service: s.Service, Failover: s.Failover.QueryFailover, OnlyPassing: s.OnlyPassing, IgnoreCheckIDs: s.IgnoreCheckIDs,
@@ -192,7 +206,7 @@ func (c *converter) query(q *Query, check QueryCheck) {
 		c.report.Leave("prepared queries that end with a session", name)
 	case s.Connect || peered || s.Check() != nil:
 		c.report.Leave("prepared queries for the mesh, a peer or a namespace", name)
-	case check(out) != nil:
+	case c.checks.Query(out) != nil:
 		c.report.Leave("prepared queries that Muster cannot run (creating one says why)", name)
 	default:
 		c.rest = append(c.rest, model.CopiedObject{CopyVersion: version(model.CopyQuery, q.ID, q.RaftIndex), Query: out})

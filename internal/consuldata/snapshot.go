@@ -45,13 +45,15 @@ const (
 	typeToken        = 17
 	typePolicy       = 19
 	typeRole         = 23
+	typeBindingRule  = 25
+	typeAuthMethod   = 27
 	ignorable        = 128
 )
 
 // ReadSnapshot reads the state inside one of Consul's snapshots, and passes on each key as it comes.
 // Sessions end: their keys are released, or deleted if that is their behaviour.
 // The error for data that must not move is that of Report.Err.
-func ReadSnapshot(in *bufio.Reader, check QueryCheck, key func(*model.KVEntry)) (*Snapshot, error) {
+func ReadSnapshot(in *bufio.Reader, checks Checks, key func(*model.KVEntry)) (*Snapshot, error) {
 	r := &reader{frames: framer{in: in}, key: key, sessions: map[string]session{}, nodes: map[string]*model.WholeNode{}}
 	r.LockDelays = map[string]model.Duration{}
 	err := decode(r, func(header *struct{ LastIndex uint64 }) error {
@@ -61,7 +63,7 @@ func ReadSnapshot(in *bufio.Reader, check QueryCheck, key func(*model.KVEntry)) 
 	for n := 1; err == nil; n++ {
 		var kind byte
 		if kind, err = in.ReadByte(); errors.Is(err, io.EOF) {
-			return r.finish(check)
+			return r.finish(checks)
 		}
 		if err == nil {
 			if err = r.record(kind &^ ignorable); err != nil {
@@ -148,6 +150,10 @@ func (r *reader) record(kind byte) error {
 		return collect(r, &r.objects.Policies)
 	case typeRole:
 		return collect(r, &r.objects.Roles)
+	case typeBindingRule:
+		return collect(r, &r.objects.Rules)
+	case typeAuthMethod:
+		return collect(r, &r.objects.Methods)
 	case typeOldBootstrap:
 		r.HasACLs = true
 	}
@@ -227,7 +233,7 @@ func (r *reader) register(q *registration) error {
 	return cmp.Or(q.Tenancy.Check(), n.Node.Prepare())
 }
 
-func (r *reader) finish(check QueryCheck) (*Snapshot, error) {
+func (r *reader) finish(checks Checks) (*Snapshot, error) {
 	for _, name := range slices.Sorted(maps.Keys(r.nodes)) {
 		switch n := r.nodes[name]; {
 		case n.AgentHealth() != nil:
@@ -241,7 +247,7 @@ func (r *reader) finish(check QueryCheck) (*Snapshot, error) {
 			r.Report.Take("external services", len(n.Services))
 		}
 	}
-	r.Objects, r.HasACLs = r.objects.Convert(check, &r.Report), r.HasACLs || len(r.objects.Tokens) > 0
+	r.Objects, r.HasACLs = r.objects.Convert(checks, &r.Report), r.HasACLs || len(r.objects.Tokens) > 0
 	if r.HasACLs {
 		r.Report.Leave("choice of acl.default_policy and acl.enable_key_list_policy, which is in Consul's config; give Muster the same", "")
 	}

@@ -147,26 +147,36 @@ const (
 type CopyVersion struct {
 	Kind CopyKind
 	ID   string
-	// Version changes with the original. It is empty for one that has been deleted.
+	// Version is the original's two indexes, as CREATE-MODIFY. It is empty for one that has been deleted.
 	Version string
+}
+
+// SameOriginal reports whether two versions are of one object, and not of two that had the same ID.
+func (v CopyVersion) SameOriginal(other CopyVersion) bool {
+	created, _, _ := strings.Cut(v.Version, "-")
+	return strings.HasPrefix(other.Version, created+"-")
 }
 
 // CopiedObject has the field of its kind set, unless it has been deleted.
 type CopiedObject struct {
 	CopyVersion
-	Policy *ACLPolicy     `json:",omitempty"`
-	Role   *ACLRole       `json:",omitempty"`
-	Token  *ACLToken      `json:",omitempty"`
-	Query  *PreparedQuery `json:",omitempty"`
+	Policy      *ACLPolicy      `json:",omitempty"`
+	Role        *ACLRole        `json:",omitempty"`
+	AuthMethod  *ACLAuthMethod  `json:",omitempty"`
+	BindingRule *ACLBindingRule `json:",omitempty"`
+	Token       *ACLToken       `json:",omitempty"`
+	Query       *PreparedQuery  `json:",omitempty"`
 }
 
-// Name returns the name of a policy, a role or a query, which no other of its kind may have.
+// Name returns the name of a policy, a role, an auth method or a query, which no other of its kind may have.
 func (o *CopiedObject) Name() string {
 	switch {
 	case o.Policy != nil:
 		return o.Policy.Name
 	case o.Role != nil:
 		return o.Role.Name
+	case o.AuthMethod != nil:
+		return o.AuthMethod.Name
 	case o.Query != nil:
 		return o.Query.Name
 	}

@@ -13,12 +13,17 @@ import (
 	"example.com/muster/internal/consuldata"
 	"example.com/muster/internal/model"
 	"example.com/muster/server/dispatch"
+	"example.com/muster/server/internal/authmethod"
 	"example.com/muster/server/internal/querytemplate"
 	"example.com/muster/server/state"
 )
 
-// CheckQuery says why a prepared query could not be created.
-func CheckQuery(q *model.PreparedQuery) error {
+// ConsulChecks returns the checks that Consul's objects must pass.
+func ConsulChecks() consuldata.Checks {
+	return consuldata.Checks{Query: checkQuery, Method: authmethod.Validate, Rule: authmethod.ValidateRule}
+}
+
+func checkQuery(q *model.PreparedQuery) error {
 	err := validateQuery(q)
 	if err == nil && q.IsTemplate() {
 		_, err = querytemplate.Render(q, q.Name)
@@ -33,7 +38,7 @@ func InspectSnapshot(r io.Reader) ([]state.TableInfo, *consuldata.Report, error)
 		tables, err := state.Inspect(in)
 		return tables, nil, err
 	}
-	found, err := consuldata.ReadSnapshot(in, CheckQuery, func(*model.KVEntry) {})
+	found, err := consuldata.ReadSnapshot(in, ConsulChecks(), func(*model.KVEntry) {})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -53,7 +58,7 @@ func (s snapshots) converted(ctx context.Context, c *dispatch.Context, t *transf
 		return nil, sum, errors.New("a migration from Consul is under way, and the snapshot would give its keys two owners; end it with 'agent migrate abort' first")
 	}
 	importer := state.NewImporter()
-	found, err := consuldata.ReadSnapshot(in, CheckQuery, importer.AddKey)
+	found, err := consuldata.ReadSnapshot(in, ConsulChecks(), importer.AddKey)
 	switch {
 	case err != nil:
 		return nil, sum, err

@@ -2,8 +2,10 @@ package state
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/model"
 	"example.com/muster/server/internal/db"
 )
@@ -33,14 +35,26 @@ func (im *Importer) AddKey(e *model.KVEntry) {
 	}
 }
 
-// Finish adds the rest, and returns the state that is to replace present. From that it keeps what Consul has no
-// counterpart of: the capability, the autopilot settings, the certificate authority and, if Consul had none, the ACLs.
+// Finish adds the rest, and returns the state that is to replace present. Keys, sessions, the catalog and, if Consul
+// had any, the ACLs are replaced. Consul has no counterpart of the other tables, so they are kept.
 func (im *Importer) Finish(from *model.Imported, present db.Reader, datacenter string, now time.Time) (*db.View, error) {
-	tx := im.tx
+	tx, replaced := im.tx, slices.Concat(kvDomain().tables, catalogDomain().tables)
+	if from.HasACLs {
+		replaced = append(replaced, aclTokens, aclPolicies, aclRoles, aclMethods, aclRules)
+	}
 	err := tx.Step(max(from.Index, 1), now, func() error {
-		keepTable(tx, present, levelTable)
-		keepTable(tx, present, autopilotConfig)
-		keepTable(tx, present, autoEncryptCAs)
+		for _, d := range domains() {
+			for _, t := range d.tables {
+				if slices.Contains(replaced, t) {
+					continue
+				}
+				if err := tx.Keep(present, t); err != nil {
+					return err
+				}
+			}
+		}
+		// Auth methods and timed lock delays need it.
+		levelTable.Put(tx, &clusterLevel{max(Level(tx), capability.V2)})
 		// Consul's tombstones are not kept, so this stands in for them.
 		kvMarks.Put(tx, &keyedIndex{floorMark, tx.Index()})
 		for key, delay := range from.LockDelays {
@@ -48,7 +62,9 @@ func (im *Importer) Finish(from *model.Imported, present db.Reader, datacenter s
 				startLockDelay(tx, key, delay.Std())
 			}
 		}
-		importACLSetup(tx, present, from.HasACLs)
+		if aclTouch(tx); from.HasACLs {
+			setUpImportedACLs(tx, present)
+		}
 		for _, o := range from.Objects {
 			if err := storeObject(tx, o); err != nil {
 				return err
@@ -65,21 +81,7 @@ func (im *Importer) Finish(from *model.Imported, present db.Reader, datacenter s
 	return im.db.View().Untracked(), err
 }
 
-func keepTable[T any](tx *db.Tx, present db.Reader, table *db.Table[T]) {
-	for row := range table.All(present) {
-		table.Put(tx, row)
-	}
-}
-
-func importACLSetup(tx *db.Tx, present db.Reader, replace bool) {
-	aclTouch(tx)
-	if !replace {
-		keepTable(tx, present, aclSetups)
-		keepTable(tx, present, aclPolicies)
-		keepTable(tx, present, aclRoles)
-		keepTable(tx, present, aclTokens)
-		return
-	}
+func setUpImportedACLs(tx *db.Tx, present db.Reader) {
 	for p := range aclPolicies.All(present) {
 		if aclBuiltinPolicy(p.ID) {
 			aclPolicies.Put(tx, p)

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -43,10 +44,10 @@ func followObjects(tx *db.Tx, objects []model.CopiedObject) error {
 	}
 	for _, o := range objects {
 		if o.Version != "" {
-			copyTable.Put(tx, &copyRow{o.CopyVersion})
 			if err := storeObject(tx, o); err != nil {
 				return err
 			}
+			copyTable.Put(tx, &copyRow{o.CopyVersion})
 		} else if copyTable.Delete(tx, copyKey(o.Kind, o.ID)) != nil {
 			if err := removeObject(tx, o.CopyVersion); err != nil {
 				return err
@@ -66,6 +67,10 @@ func removeObject(tx *db.Tx, c model.CopyVersion) (err error) {
 		if c.ID != model.ACLAnonymousID {
 			_, err = aclDelete(tx, model.ACLRef{Kind: model.ACLKindToken, ID: c.ID})
 		}
+	case model.CopyAuthMethod:
+		_, err = aclMethodDelete(tx, ACLAuthMethodDeleteArgs{Name: c.ID})
+	case model.CopyBindingRule:
+		_, err = aclRuleDelete(tx, c.ID)
 	case model.CopyQuery:
 		deleteQuery(tx, c.ID)
 	}
@@ -77,15 +82,12 @@ func removeObject(tx *db.Tx, c model.CopyVersion) (err error) {
 func storeObject(tx *db.Tx, o model.CopiedObject) error {
 	// A copy of the same name is about to be renamed or deleted, as its original was.
 	own := func(id string) bool { return id != o.ID && copyTable.Get(tx, copyKey(o.Kind, id)) == nil }
-	taken := func(name string) error {
-		return migrationConflict("this cluster has a %s of its own named %.256q, as Consul has; rename or delete one of them", o.Kind, name)
-	}
 	switch {
 	case o.ID == "":
 	case o.Kind == model.CopyPolicy && o.Policy != nil && o.Policy.ID == o.ID && !aclBuiltinPolicy(o.ID):
 		p := *o.Policy
 		if slices.ContainsFunc(slices.Collect(aclPoliciesByName.Find(tx, strings.ToLower(p.Name))), func(p *model.ACLPolicy) bool { return own(p.ID) }) {
-			return taken(p.Name)
+			return nameTaken(o.Kind, p.Name)
 		}
 		p.Hash, p.RaftIndex = nil, model.RaftIndex{}
 		p.Hash = aclHashOf(p)
@@ -94,11 +96,21 @@ func storeObject(tx *db.Tx, o model.CopiedObject) error {
 	case o.Kind == model.CopyRole && o.Role != nil && o.Role.ID == o.ID:
 		role := *o.Role
 		if slices.ContainsFunc(slices.Collect(aclRolesByName.Find(tx, strings.ToLower(role.Name))), func(r *model.ACLRole) bool { return own(r.ID) }) {
-			return taken(role.Name)
+			return nameTaken(o.Kind, role.Name)
 		}
 		role.Hash, role.RaftIndex = nil, model.RaftIndex{}
 		role.Hash = aclHashOf(role)
 		aclPutRole(tx, role)
+		return nil
+	case o.Kind == model.CopyAuthMethod && o.AuthMethod != nil && strings.ToLower(o.AuthMethod.Name) == o.ID:
+		return storeMethod(tx, *o.AuthMethod, o.CopyVersion)
+	case o.Kind == model.CopyBindingRule && o.BindingRule != nil && o.BindingRule.ID == o.ID:
+		rule := *o.BindingRule
+		if _, err := copiedMethod(tx, rule.AuthMethod); err != nil {
+			return err
+		}
+		rule.RaftIndex = aclStamp(tx, cmp.Or(aclRules.Get(tx, rule.ID), &model.ACLBindingRule{}).CreateIndex)
+		aclRules.Put(tx, &rule)
 		return nil
 	case o.Kind == model.CopyToken && o.Token != nil && o.Token.AccessorID == o.ID && o.Token.SecretID != "":
 		t := *o.Token
@@ -114,4 +126,33 @@ func storeObject(tx *db.Tx, o model.CopiedObject) error {
 		return nil
 	}
 	return rpc.Errorf(rpc.Invalid, "the copy of %.40s %.64q is malformed", o.Kind, o.ID)
+}
+
+func nameTaken(kind model.CopyKind, name string) error {
+	return migrationConflict("%s %.256q: this cluster has one of its own by that name; rename or delete one of them", kind, name)
+}
+
+// copiedMethod returns the record of the auth method with this name, or nil. It fails if the method is this cluster's own.
+func copiedMethod(r db.Reader, name string) (*copyRow, error) {
+	row := copyTable.Get(r, copyKey(model.CopyAuthMethod, strings.ToLower(name)))
+	if row == nil && ACLAuthMethod(r, name) != nil {
+		return nil, nameTaken(model.CopyAuthMethod, name)
+	}
+	return row, nil
+}
+
+func storeMethod(tx *db.Tx, m model.ACLAuthMethod, v model.CopyVersion) error {
+	old, err := copiedMethod(tx, m.Name)
+	if err != nil {
+		return err
+	}
+	// If Consul has deleted the method and made another of its name, the logins here end as they did there.
+	if old != nil && !old.Copy.SameOriginal(v) {
+		for _, t := range slices.Collect(aclTokensByMethod.Find(tx, v.ID)) {
+			aclRemove(tx, model.ACLRef{Kind: model.ACLKindToken, ID: t.AccessorID})
+		}
+	}
+	m.RaftIndex = aclStamp(tx, cmp.Or(ACLAuthMethod(tx, m.Name), &model.ACLAuthMethod{}).CreateIndex)
+	aclMethods.Put(tx, &m)
+	return nil
 }

@@ -70,7 +70,8 @@ func (m *mover) follow(ctx context.Context, p *progress) error {
 	}
 	keys, objects, catalog := &keyFollower{mover: m}, &objectFollower{mover: m}, m.newMirror()
 	watch(m.consul, part(partKeys, keys.round), "keys&separator=/", "/v1/kv/")
-	watch(m.consul, part(partObjects, objects.round), "", "/v1/acl/tokens", "/v1/acl/policies", "/v1/acl/roles", "/v1/query")
+	watch(m.consul, part(partObjects, objects.round), "", "/v1/acl/tokens", "/v1/acl/policies", "/v1/acl/roles",
+		"/v1/acl/auth-methods", "/v1/acl/binding-rules", "/v1/query")
 	bell := part(partCatalog, catalog.round)
 	watch(m.consul, bell, "", "/v1/catalog/nodes", "/v1/catalog/services", "/v1/health/state/any")
 	watch(m.muster, bell, "", migrationPath+"/catalog")

@@ -1,6 +1,7 @@
 package migratecmd
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -20,13 +21,16 @@ type objectFollower struct {
 	// Consul's lists leave out rules and secrets, so each object is read by itself, and again when its index changes.
 	policies map[listed]*consuldata.Policy
 	tokens   map[listed]*consuldata.Token
+	methods  map[listed]*consuldata.AuthMethod
 }
 
 // listed is what a list says of an object.
 type listed struct {
-	ID, AccessorID string
+	ID, AccessorID, Name string
 	model.RaftIndex
 }
+
+func (l listed) id() string { return cmp.Or(l.AccessorID, l.ID, l.Name) }
 
 func readEach[T any](ctx context.Context, s side, listPath, path string, known *map[listed]*T) (all []*T, index uint64, err error) {
 	list, index, err := get[[]listed](ctx, s, listPath)
@@ -37,11 +41,11 @@ func readEach[T any](ctx context.Context, s side, listPath, path string, known *
 	for _, item := range list {
 		whole := (*known)[item]
 		if whole == nil {
-			whole, _, err = get[*T](ctx, s, path+item.ID+item.AccessorID)
+			whole, _, err = get[*T](ctx, s, path+item.id())
 			if err != nil {
 				// It may have been deleted just now. If so, the list no longer has it.
 				again, _, listErr := get[[]listed](ctx, s, listPath)
-				if listErr != nil || slices.ContainsFunc(again, func(l listed) bool { return l.ID == item.ID && l.AccessorID == item.AccessorID }) {
+				if listErr != nil || slices.ContainsFunc(again, func(l listed) bool { return l.id() == item.id() }) {
 					return nil, 0, err
 				}
 			}
@@ -60,12 +64,18 @@ func (f *objectFollower) read(ctx context.Context) (o consuldata.Objects, err er
 	if o.Queries, _, err = get[[]*consuldata.Query](ctx, f.consul, "/v1/query"); err != nil {
 		return o, err
 	}
-	var last [3]uint64
+	var last [5]uint64
 	for range steadyTries + 1 {
-		var indexes [3]uint64
+		var indexes [5]uint64
 		o.Tokens, indexes[0], err = readEach(ctx, f.consul, "/v1/acl/tokens", "/v1/acl/token/", &f.tokens)
 		if apiclient.IsStatus(err, http.StatusUnauthorized) {
 			return o, nil
+		}
+		if err == nil {
+			o.Methods, indexes[3], err = readEach(ctx, f.consul, "/v1/acl/auth-methods", "/v1/acl/auth-method/", &f.methods)
+		}
+		if err == nil {
+			o.Rules, indexes[4], err = get[[]*consuldata.BindingRule](ctx, f.consul, "/v1/acl/binding-rules")
 		}
 		if err == nil {
 			o.Roles, indexes[1], err = get[[]*consuldata.Role](ctx, f.consul, "/v1/acl/roles")
@@ -87,7 +97,7 @@ func (f *objectFollower) originals(ctx context.Context, report *consuldata.Repor
 	if err != nil {
 		return nil, err
 	}
-	return o.Convert(endpoint.CheckQuery, report), nil
+	return o.Convert(endpoint.ConsulChecks(), report), nil
 }
 
 // pending returns the migration, and then what it would take to make the copies equal.
@@ -124,13 +134,18 @@ func (f *objectFollower) sync(ctx context.Context, report *consuldata.Report) (u
 	}
 	// Revocations go by themselves, so that no clash of names can hold them up.
 	revoked := 0
-	for revoked < len(changes) && changes[revoked].Version == "" && changes[revoked].Kind == model.CopyToken {
+	for revoked < len(changes) && changes[revoked].Version == "" && revokes(changes[revoked].Kind) {
 		revoked++
 	}
 	if err = inSteps(changes[:revoked], send); err == nil {
 		err = inSteps(changes[revoked:], send)
 	}
 	return revision, err
+}
+
+// revokes reports whether deleting an object of this kind can only take permissions away.
+func revokes(kind model.CopyKind) bool {
+	return kind == model.CopyToken || kind == model.CopyAuthMethod || kind == model.CopyQuery
 }
 
 // objectChanges orders the changes so that no token is ever without a policy that it links to, which may be a deny.
@@ -151,12 +166,10 @@ func objectChanges(originals []model.CopiedObject, copies []model.CopyVersion) [
 		gone := model.CopiedObject{CopyVersion: model.CopyVersion{Kind: c.Kind, ID: c.ID}}
 		switch _, left := versions[gone.CopyVersion]; {
 		case !left:
-		case c.Kind == model.CopyToken:
+		case revokes(c.Kind):
 			first = append(first, gone)
-		case c.Kind == model.CopyPolicy || c.Kind == model.CopyRole:
-			last = append(last, gone)
 		default:
-			stored = slices.Insert(stored, 0, gone)
+			last = append(last, gone)
 		}
 	}
 	return slices.Concat(first, stored, last)

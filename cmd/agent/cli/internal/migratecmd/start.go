@@ -1,6 +1,7 @@
 package migratecmd
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -171,23 +172,25 @@ func (m *mover) findClashes(ctx context.Context, objects []model.CopiedObject, r
 	if err != nil {
 		return err
 	}
-	copied, names := map[model.CopyVersion]bool{}, map[[2]string]bool{}
+	copied, names := map[model.CopyVersion]bool{}, map[[2]string]string{}
 	for _, c := range copies {
 		copied[model.CopyVersion{Kind: c.Kind, ID: c.ID}] = true
 	}
 	for _, o := range objects {
-		copied[model.CopyVersion{Kind: o.Kind, ID: o.ID}], names[[2]string{string(o.Kind), fold(o.Name())}] = true, true
+		names[[2]string{string(o.Kind), fold(o.Name())}] = o.ID
 	}
 	for _, list := range []struct {
 		kind model.CopyKind
 		path string
-	}{{model.CopyPolicy, "/v1/acl/policies"}, {model.CopyRole, "/v1/acl/roles"}, {model.CopyQuery, "/v1/query"}} {
+	}{{model.CopyPolicy, "/v1/acl/policies"}, {model.CopyRole, "/v1/acl/roles"}, {model.CopyAuthMethod, "/v1/acl/auth-methods"}, {model.CopyQuery, "/v1/query"}} {
 		own, _, err := get[[]struct{ ID, Name string }](ctx, m.muster, list.path)
 		if err != nil && !apiclient.IsStatus(err, http.StatusUnauthorized) {
 			return err
 		}
 		for _, o := range own {
-			if !copied[model.CopyVersion{Kind: list.kind, ID: o.ID}] && names[[2]string{string(list.kind), fold(o.Name)}] {
+			// An auth method has only its name.
+			id, taken := names[[2]string{string(list.kind), fold(o.Name)}]
+			if taken && id != o.ID && !copied[model.CopyVersion{Kind: list.kind, ID: cmp.Or(o.ID, fold(o.Name))}] {
 				report.Refuse("%s %.256q: Muster has one of its own by that name; rename or delete one of them", list.kind, o.Name)
 			}
 		}
