@@ -76,6 +76,9 @@ func (m *mover) guard(ctx context.Context, session string, keys []*model.KVEntry
 				return fmt.Errorf("a lock is in use in Consul, or its last holder may still believe that it has it: %.300q; stop its users, or wait for the lock delay", reply.Errors[0].What)
 			}
 		}
+		if apiclient.IsStatus(err, http.StatusRequestEntityTooLarge) {
+			return fmt.Errorf("the lock %.200q has too large a value to be taken in a transaction; raise limits.txn_max_req_len in Consul, or write the key once without a lock", ops[len(ops)-1].KV.Key)
+		}
 		if err != nil {
 			return err
 		}

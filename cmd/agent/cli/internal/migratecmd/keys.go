@@ -90,7 +90,7 @@ func keyChanges(originals, copies []*model.KVEntry) (changes []model.KVChange) {
 // copyKeys sends changes, and tells done how many are left after each step.
 func (m *mover) copyKeys(ctx context.Context, changes []model.KVChange, done func(left int)) error {
 	left := len(changes)
-	return inSteps(changes, func(run []model.KVChange) error {
+	return inSteps(changes, stepKeys, func(run []model.KVChange) error {
 		_, err := m.step(ctx, model.MigrationStep{Keys: run})
 		if left -= len(run); err == nil {
 			done(left)

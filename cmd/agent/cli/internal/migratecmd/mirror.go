@@ -48,7 +48,7 @@ func (m *mirror) catalogs(ctx context.Context) (consul, muster catalog, settled 
 // apply goes on after a failure, so that one entry that a cluster refuses does not freeze the others.
 func (m *mirror) apply(ctx context.Context, plan mirrorPlan) error {
 	var failed error
-	_ = inSteps(plan.toMuster, func(run []model.MirrorEdit) error {
+	_ = inSteps(plan.toMuster, stepEdits, func(run []model.MirrorEdit) error {
 		_, err := m.step(ctx, model.MigrationStep{Mirror: run})
 		failed = cmp.Or(failed, err)
 		return nil

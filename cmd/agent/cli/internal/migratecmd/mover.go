@@ -19,8 +19,10 @@ const (
 	migrationPath = "/v1/operator/migration"
 
 	// A step stays far below what one request and one raft entry may hold.
-	stepBytes = 512 << 10
-	stepItems = 128
+	stepBytes   = 512 << 10
+	stepKeys    = 1024
+	stepObjects = 128
+	stepEdits   = 16
 
 	// indexMargin is how far Muster's index is put ahead of Consul's, so that Consul does not catch up during the migration.
 	indexMargin = 1_000_000_000
@@ -120,10 +122,10 @@ func (m *mover) lift(ctx context.Context, consulIndex uint64) error {
 }
 
 // inSteps hands over items in order, in runs that each fit a request.
-func inSteps[T any](items []T, send func([]T) error) error {
+func inSteps[T any](items []T, most int, send func([]T) error) error {
 	for len(items) > 0 {
 		n := 0
-		for size := 0; n < len(items) && n < stepItems && size < stepBytes; n++ {
+		for size := 0; n < len(items) && n < most && size < stepBytes; n++ {
 			data, err := json.Marshal(&items[n])
 			if err != nil {
 				return err

@@ -137,8 +137,8 @@ func (f *objectFollower) sync(ctx context.Context, report *consuldata.Report) (u
 	for revoked < len(changes) && changes[revoked].Version == "" && revokes(changes[revoked].Kind) {
 		revoked++
 	}
-	if err = inSteps(changes[:revoked], send); err == nil {
-		err = inSteps(changes[revoked:], send)
+	if err = inSteps(changes[:revoked], stepObjects, send); err == nil {
+		err = inSteps(changes[revoked:], stepObjects, send)
 	}
 	return revision, err
 }
