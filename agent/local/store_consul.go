@@ -15,11 +15,12 @@ import (
 	"example.com/muster/internal/model"
 )
 
-// takenFile has the digest of each record that was made from Consul's files, by the record's name.
+// takenFile has the digest of each service and check that was taken from Consul's files.
 const takenFile = "taken-from-consul.json"
 
 // takeOver stores what was registered with the Consul client whose directory this is. Each record is taken once, so what
-// is deregistered here stays so. It is taken again if it has changed, as when the machine went back to Consul for a while.
+// is deregistered here stays so. It is taken again if a part is new or has changed, as when the machine went back to
+// Consul for a while. A part that is missing counts for nothing: someone may be deleting Consul's files.
 func (st *store) takeOver() map[string]consuldata.TTLState {
 	if st.dir.Consul() == "" {
 		return nil
@@ -35,10 +36,9 @@ func (st *store) takeOver() map[string]consuldata.TTLState {
 	}
 	maps.Copy(now, taken)
 	for name, r := range consulRecords(found) {
-		data, _ := json.Marshal(r) // these types always encode
-		sum := sha256.Sum256(data)
-		digest := hex.EncodeToString(sum[:])
-		if taken[name] == digest {
+		parts := r.digests()
+		fresh := maps.Clone(parts)
+		if maps.DeleteFunc(fresh, func(part, digest string) bool { return taken[part] == digest }); len(fresh) == 0 {
 			continue
 		}
 		err := r.validate(name)
@@ -49,7 +49,7 @@ func (st *store) takeOver() map[string]consuldata.TTLState {
 			st.log.Error("a registration of Consul's cannot be taken over; register it again", "error", err)
 			continue
 		}
-		now[name] = digest
+		maps.Copy(now, parts)
 	}
 	if !maps.Equal(now, taken) {
 		st.log.Info("took over what was registered with Consul", "services", len(found.Services), "checks", len(found.Checks), "from", st.dir.Consul())
@@ -58,6 +58,23 @@ func (st *store) takeOver() map[string]consuldata.TTLState {
 		}
 	}
 	return found.States
+}
+
+func (r *record) digests() map[string]string {
+	parts := map[string]string{}
+	if r.Service != nil {
+		parts["service "+r.Service.ID] = digestOf(r.Service)
+	}
+	for _, def := range r.Checks {
+		parts["check "+def.ID] = digestOf(def)
+	}
+	return parts
+}
+
+func digestOf[T any](def *T) string {
+	data, _ := json.Marshal(def) // definitions always encode
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
 }
 
 func consulRecords(found *consuldata.Registrations) map[string]*record {

@@ -49,6 +49,10 @@ func TestConsulsRegistrationsAreTakenOverOnce(t *testing.T) {
 		n.pass(time.Second)
 		n.want("web _node_maintenance=critical docker=critical script=critical ttl=critical")
 
+		n.must(os.RemoveAll(filepath.Join(path, "services")))
+		n.boot(Config{})
+		n.want("web _node_maintenance=critical docker=critical script=critical ttl=critical")
+
 		n.must(n.RemoveService("web", anyone))
 		n.must(n.RemoveCheck("script", anyone))
 		// The machine has been back to Consul.

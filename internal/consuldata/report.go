@@ -73,7 +73,7 @@ func (r *Report) Err() error {
 	if more := len(r.Problems) - len(shown); more > 0 {
 		shown = append(shown, fmt.Sprintf("and %d more", more))
 	}
-	return errors.New("Consul's data cannot move until this is mended:\n  " + strings.Join(shown, "\n  ")) //nolint:staticcheck // A name.
+	return errors.New("Consul's data cannot move until this is mended:\n  " + strings.Join(shown, "\n  "))
 }
 
 // Print lists what moves and what does not. It does nothing for a nil report.

@@ -74,7 +74,10 @@ func (m *mover) standing(ctx context.Context) (s standing, err error) {
 	plan := planMirrors(consul, muster, nil, time.Now())
 	s.Behind.Catalog = len(plan.toConsul) + len(plan.toMuster)
 	for _, name := range slices.Sorted(maps.Keys(consul)) {
-		if n := consul.own(name); alive(n) && n.AgentHealth() != nil && len(n.Services) > 0 && !(sameMachine(n, muster.own(name)) && alive(muster.own(name))) {
+		n := consul.own(name)
+		// Consul may not have missed an agent that was killed.
+		moved := sameMachine(n, muster.own(name)) && alive(muster.own(name))
+		if alive(n) && n.AgentHealth() != nil && len(n.Services) > 0 && !moved {
 			s.Agents = append(s.Agents, n.Node.Node)
 		}
 	}
