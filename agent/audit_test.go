@@ -226,6 +226,9 @@ func (a *audit) routeSamples() map[string]routeSample {
 		"GET /v1/operator/admissions": {}, "DELETE /v1/operator/admission/*": bird,
 		"GET /v1/snapshot": {}, "PUT /v1/snapshot": {},
 
+		"GET /v1/operator/migration": {}, "PUT /v1/operator/migration": {body: `{"ID":"new","Begin":{"Servers":["new"]}}`},
+		"GET /v1/operator/migration/copies": {}, "GET /v1/operator/migration/catalog": {}, "PUT /v1/operator/migration/index": {rest: "?above=999999"},
+
 		"PUT /v1/catalog/register": {body: `{"Node":"new","Address":"192.0.2.2"}`}, "PUT /v1/catalog/deregister": {body: `{"Node":"bird"}`},
 		"GET /v1/catalog/nodes": list, "GET /v1/catalog/services": list, "GET /v1/catalog/service/*": one,
 		"GET /v1/catalog/node/*": one, "GET /v1/catalog/node-services/*": one,
@@ -420,6 +423,8 @@ func (a *audit) callSamples() []callSample {
 		readSample(calls.TxnRead, []model.TxnOp{{KV: &model.KVOp{Verb: model.KVGetTree}}}, hidden), txn,
 		writeSample(calls.SessionCreate, model.Session{Node: "bird"}), writeSample(calls.SessionDestroy, a.session), writeSample(calls.SessionRenew, a.session),
 		readSample(calls.SessionInfo, a.session, hidden), readSample(calls.SessionsOfNode, "bird", hidden), readSample(calls.SessionList, none, hidden),
+		readSample(calls.MigrationStatus, none, refused), readSample(calls.MigrationCopies, none, refused), readSample(calls.MigrationCatalog, none, refused),
+		writeSample(calls.MigrationStep, model.MigrationStep{ID: "new"}), writeSample(calls.MigrationLift, 999999),
 		readSample(calls.EventFire, calls.FireRequest{Name: "new"}, refused),
 
 		readSample(calls.RaftConfiguration, none, refused), writeSample(calls.RaftRemovePeer, calls.PeerRequest{Peer: "bird"}), writeSample(calls.RaftTransferLeader, calls.PeerRequest{}),

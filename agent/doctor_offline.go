@@ -38,7 +38,7 @@ func Examine(ctx context.Context, load func() (*config.Config, []config.Warning,
 	fail := func(name string, reason fault.Code, err error, fix string) {
 		local = append(local, checklist.Check{Name: name, Status: checklist.Failed, Reason: string(reason), Detail: err.Error(), Fix: fix})
 	}
-	saved, dirCheck := copyDataDir(c.DataDir)
+	saved, dirCheck := copyDataDir(datadir.Home(c.DataDir))
 	local = append(local, dirCheck)
 	if c, err = withAdvertise(ctx, c); err != nil {
 		fail("address", "", err, "make the metadata service reachable, or set advertise_addr")
@@ -72,7 +72,7 @@ func Examine(ctx context.Context, load func() (*config.Config, []config.Warning,
 	var patient doctor.Agent
 	lanPool, clusterID, release := pool(lan, "retry_join", lanMemoryFile, c.JoinLAN)
 	defer release()
-	if patient.LAN = lanPool; c.Server && hasRaftData(c.DataDir) {
+	if patient.LAN = lanPool; c.Server && hasRaftData(datadir.Home(c.DataDir)) {
 		patient.Cluster = clusterID
 	}
 	if c.Network.SerfWAN.Bind.IsValid() && len(sourcesOf(c.JoinWAN)) > 0 {

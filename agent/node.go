@@ -88,7 +88,7 @@ func lanOptions(c *config.Config, nodeID string) gossip.Options {
 		ReconnectTimeout: c.Gossip.ReconnectTimeoutLAN, DisableCoordinates: c.Gossip.DisableCoordinates, Allowed: c.Gossip.AllowedLAN,
 	}
 	if c.DataDir != "" {
-		o.DataDir = filepath.Clean(c.DataDir) + string(filepath.Separator)
+		o.DataDir = filepath.Clean(datadir.Home(c.DataDir)) + string(filepath.Separator)
 	}
 	if c.Server {
 		o.Self.Server, o.Self.Expect, o.Self.RPCPort = true, c.BootstrapExpect, c.Network.RPC.Advertise.Port()

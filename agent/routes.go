@@ -10,6 +10,7 @@ import (
 	"example.com/muster/agent/internal/events"
 	"example.com/muster/agent/internal/kvapi"
 	"example.com/muster/agent/internal/metricsapi"
+	"example.com/muster/agent/internal/migrateapi"
 	"example.com/muster/agent/internal/operatorapi"
 	"example.com/muster/agent/internal/pprofapi"
 	"example.com/muster/agent/internal/serviceapi"
@@ -32,6 +33,7 @@ func (a *Agent) routes() []httpapi.Route {
 	return slices.Concat(
 		agentapi.Routes(a.agentAPIOptions()),
 		operatorapi.Routes(),
+		migrateapi.Routes(),
 		topapi.Routes(a.eachServer),
 		serviceapi.Routes(a.local),
 		catalogapi.Routes(catalogapi.Options{

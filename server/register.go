@@ -52,7 +52,10 @@ func (s *Server) register() []duty {
 	endpoint.RegisterQueries(d, endpoint.QueryOptions{CatalogOptions: catalog, Logger: s.log})
 	endpoint.RegisterCoordinates(d, endpoint.CoordinateOptions{Queue: coordinates.Queue, WAN: s.wanCoordinates})
 	endpoint.RegisterEvent(d, func(name string, payload []byte) error { return s.lan.Serf().UserEvent(name, payload, false) })
+	s.registerMigration()
 	dropTransfers := endpoint.RegisterSnapshots(d, endpoint.SnapshotOptions{
+		Datacenter: s.datacenter,
+
 		TempDir: o.Dir.Join("transfers"), Term: s.replica.Term, Stalled: s.replica.Stalled,
 		Restore: func(meta *raft.SnapshotMeta, data io.Reader) error { return s.replica.Restore(s.ctx, meta, data) },
 	})

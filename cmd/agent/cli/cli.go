@@ -20,6 +20,7 @@ import (
 	"example.com/muster/cmd/agent/cli/internal/command"
 	"example.com/muster/cmd/agent/cli/internal/diagcmd"
 	"example.com/muster/cmd/agent/cli/internal/kvcmd"
+	"example.com/muster/cmd/agent/cli/internal/migratecmd"
 	"example.com/muster/cmd/agent/cli/internal/securitycmd"
 	"example.com/muster/cmd/agent/cli/internal/winservice"
 )
@@ -37,7 +38,7 @@ type Env struct {
 func allCommands() []command.Command {
 	return slices.Concat(
 		agentcmd.Commands(), clustercmd.Commands(), diagcmd.Commands(), kvcmd.Commands(), catalogcmd.Commands(),
-		securitycmd.Commands(), winservice.Commands(), []command.Command{command.Completion(allCommands)},
+		securitycmd.Commands(), migratecmd.Commands(), winservice.Commands(), []command.Command{command.Completion(allCommands)},
 	)
 }
 

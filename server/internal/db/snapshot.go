@@ -120,7 +120,7 @@ func Inspect(r io.Reader) (index uint64, tables []TableInfo, err error) {
 func readDump(r io.Reader, open func(table string) (func(row []byte) error, error)) (uint64, []TableInfo, error) {
 	in := dumpReader{r: bufio.NewReaderSize(r, 64<<10)}
 	if head, _ := in.r.Peek(len(magic)); string(head) != magic {
-		return 0, nil, errors.New("not a Muster snapshot; to bring data from Consul, use kv export and kv import")
+		return 0, nil, errors.New("not a Muster snapshot, nor one of Consul's; make one with snapshot save")
 	}
 	_, _ = in.r.Discard(len(magic))
 	if format := in.number(); in.err == nil && format != Format {

@@ -14,7 +14,9 @@ import (
 	"example.com/muster/cmd/agent/cli/internal/apiclient"
 	"example.com/muster/cmd/agent/cli/internal/command"
 	"example.com/muster/internal/backup"
+	"example.com/muster/internal/consuldata"
 	"example.com/muster/internal/snapshot"
+	"example.com/muster/server/endpoint"
 	"example.com/muster/server/state"
 )
 
@@ -143,7 +145,8 @@ func snapshotRestore(fs *flag.FlagSet) command.Action {
 			return err
 		}
 		defer file.close()
-		if _, err := snapshotVerify(env, file); err != nil {
+		report, err := snapshotVerify(env, file)
+		if err != nil {
 			return fmt.Errorf("%w; nothing was restored", err)
 		}
 		bar := newProgress(env.Stderr, "Restoring", file.fromStart(), file.stored.Size())
@@ -155,6 +158,7 @@ func snapshotRestore(fs *flag.FlagSet) command.Action {
 		if err != nil {
 			return err
 		}
+		report.Consul.Print(env.Stdout)
 		fmt.Fprintln(env.Stdout, "Restored snapshot")
 		return nil
 	})
@@ -164,6 +168,7 @@ func snapshotRestore(fs *flag.FlagSet) command.Action {
 type snapshotReport struct {
 	Meta   snapshot.Meta
 	Tables []state.TableInfo
+	Consul *consuldata.Report `json:",omitempty"`
 }
 
 func snapshotVerify(env *command.Env, file *storedArchive) (report snapshotReport, err error) {
@@ -174,7 +179,7 @@ func snapshotVerify(env *command.Env, file *storedArchive) (report snapshotRepor
 	report.Meta, err = snapshot.Read(plain, func(size int64, r io.Reader) (err error) {
 		bar := newProgress(env.Stderr, "Verifying", r, size)
 		defer bar.clear()
-		report.Tables, err = state.Inspect(bar)
+		report.Tables, report.Consul, err = endpoint.InspectSnapshot(bar)
 		return err
 	})
 	if err != nil {
@@ -203,6 +208,10 @@ func snapshotInspect(fs *flag.FlagSet) command.Action {
 		}
 		table, m := command.NewTable(env.Stdout), report.Meta
 		fmt.Fprintf(table, "ID\t%s\nSize\t%d\nIndex\t%d\nTerm\t%d\nVersion\t%d\n", m.ID, m.Size, m.Index, m.Term, m.Version)
+		if report.Consul != nil {
+			report.Consul.Print(table)
+			return table.Flush()
+		}
 		fmt.Fprint(table, "\nTable\tRows\tBytes\n")
 		for _, t := range report.Tables {
 			fmt.Fprintf(table, "%s\t%d\t%d\n", t.Name, t.Rows, t.Bytes)
