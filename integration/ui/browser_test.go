@@ -3,13 +3,14 @@
 package ui
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -18,31 +19,52 @@ import (
 	"example.com/muster/integration/harness"
 )
 
-// params are the arguments of a DevTools command.
+// params are the arguments of a command to a browser.
 type params = map[string]any
 
-type message struct {
-	ID             int
-	Method         string
-	Params, Result json.RawMessage
-	Error          *struct{ Message string }
+// window is what each browser's protocol must do with one window.
+type window interface {
+	// evaluate gives the value of an expression that is a string.
+	evaluate(expression string) (string, error)
+	navigate(url string)
+	reload()
+	// write inserts text at the caret, and key presses one of Tab, Enter, Escape, ArrowDown and /.
+	write(text string)
+	key(name string)
+	look(width int, theme string)
+	screenshot() []byte
+	// another opens a second window of the same browser, which takes the focus.
+	another() window
 }
 
-// browser is one tab of a Chromium of its own, driven through the DevTools protocol on a pipe.
+// browser is one window of a browser of its own.
 // The test fails if the page throws, logs an error, breaks its policy or asks anything of another origin.
 type browser struct {
+	window
+	*session
+}
+
+// session is the connection to a browser, and what that has told of its pages.
+type session struct {
 	t       *testing.T
-	origin  string
-	session string
-	pipe    *os.File
+	out     io.Writer
 	replies chan message
 	lastID  int
 
-	mu         sync.Mutex
+	mu sync.Mutex
+	// origins are those that the test has gone to, the present one last.
+	origins    []string
 	complaints []string
 	urls       []string
 	// blocking holds the blocking queries that are under way.
 	blocking map[string]string
+}
+
+// message is a reply or an event. Chromium's errors are objects, and Firefox's are strings with a Message.
+type message struct {
+	ID                    int
+	Method, Message       string
+	Params, Result, Error json.RawMessage
 }
 
 func must(t *testing.T, err error) {
@@ -52,129 +74,101 @@ func must(t *testing.T, err error) {
 	}
 }
 
+// newBrowser starts Chromium, or Firefox for a subtest of that name or if MUSTER_BROWSER says so.
 func newBrowser(t *testing.T, origin string) *browser {
 	t.Helper()
+	s := &session{t: t, origins: []string{origin}, replies: make(chan message, 16), blocking: map[string]string{}}
 	profile, err := os.MkdirTemp("", "muster-ui-")
 	must(t, err)
-	args := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
-		"--disable-sync", "--disable-dev-shm-usage", "--no-proxy-server", "--hide-scrollbars", "--remote-debugging-pipe",
-		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*", "--user-data-dir=" + profile,
-	}
-	if os.Geteuid() == 0 {
-		args = append(args, "--no-sandbox")
-	}
-	theirIn, ourOut, err := os.Pipe()
-	must(t, err)
-	ourIn, theirOut, err := os.Pipe()
-	must(t, err)
-	cmd := exec.Command("chromium", append(args, "about:blank")...)
-	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{theirIn, theirOut}, harness.DieWithParent()
-	must(t, errors.Join(cmd.Start(), theirIn.Close(), theirOut.Close()))
-	b := &browser{t: t, origin: origin, pipe: ourOut, replies: make(chan message, 16), blocking: map[string]string{}}
-	go b.listen(ourIn)
 	t.Cleanup(func() {
-		// Chromium exits when its pipe closes.
-		_ = ourOut.Close()
-		defer time.AfterFunc(10*time.Second, func() { _ = cmd.Process.Kill() }).Stop()
-		_ = cmd.Wait()
 		_ = os.RemoveAll(profile)
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		for _, c := range b.complaints {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, c := range s.complaints {
 			t.Error(c)
 		}
 	})
-	var tab struct{ TargetID, SessionID string }
-	must(t, json.Unmarshal(b.send("Target.createTarget", params{"url": "about:blank"}), &tab))
-	must(t, json.Unmarshal(b.send("Target.attachToTarget", params{"targetId": tab.TargetID, "flatten": true}), &tab))
-	b.session = tab.SessionID
-	for _, domain := range []string{"Runtime", "Log", "Network"} {
-		b.send(domain+".enable", params{})
+	start := startChromium
+	if os.Getenv("MUSTER_BROWSER") == "firefox" || strings.HasSuffix(t.Name(), "/firefox") {
+		start = startFirefox
 	}
-	b.send("Emulation.setFocusEmulationEnabled", params{"enabled": true})
+	b := &browser{start(s, profile), s}
 	b.look(1200, "light")
 	return b
 }
 
-func (b *browser) listen(pipe *os.File) {
-	defer pipe.Close()
-	defer close(b.replies)
-	for in := bufio.NewReader(pipe); ; {
-		data, err := in.ReadBytes(0)
+// launch starts a program, which quit will ask to end.
+func (s *session) launch(cmd *exec.Cmd, quit func()) {
+	cmd.SysProcAttr = harness.DieWithParent()
+	must(s.t, cmd.Start())
+	s.t.Cleanup(func() {
+		quit()
+		defer time.AfterFunc(10*time.Second, func() { _ = cmd.Process.Kill() }).Stop()
+		_ = cmd.Wait()
+	})
+}
+
+// listen sorts messages into replies and events until next fails.
+func (s *session) listen(next func() ([]byte, error), observe func(message)) {
+	defer close(s.replies)
+	for {
+		data, err := next()
 		var m message
-		if err != nil || json.Unmarshal(data[:len(data)-1], &m) != nil {
+		if err != nil || json.Unmarshal(data, &m) != nil {
 			return
 		}
 		if m.ID != 0 {
-			b.replies <- m
-		} else {
-			b.observe(m)
+			s.replies <- m
+			continue
 		}
+		s.mu.Lock()
+		observe(m)
+		s.mu.Unlock()
 	}
 }
 
-func (b *browser) observe(m message) {
-	var event struct {
-		RequestID string
-		Request   struct{ URL string }
-		Entry     struct{ Source, Level, URL string }
+func (s *session) complain(m message) {
+	s.complaints = append(s.complaints, fmt.Sprintf("%s: %.900s", m.Method, m.Params))
+}
+
+func (s *session) hasComplaints() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.complaints) > 0
+}
+
+func (s *session) requested(id, url string) {
+	known := slices.ContainsFunc(s.origins, func(origin string) bool { return strings.HasPrefix(url, origin+"/") })
+	if s.urls = append(s.urls, url); !known && !strings.HasPrefix(url, "data:") {
+		s.complaints = append(s.complaints, "a request for "+url)
 	}
-	_ = json.Unmarshal(m.Params, &event)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	bad := false
-	switch m.Method {
-	case "Runtime.exceptionThrown", "Runtime.consoleAPICalled":
-		bad = true
-	case "Log.entryAdded":
-		// Chromium logs every status above 399, though to the UI a missing key or a denial is an answer.
-		e := event.Entry
-		bad = (e.Level == "error" || e.Level == "warning") && (e.Source != "network" || !strings.Contains(e.URL, "/v1/"))
-	case "Network.requestWillBeSent":
-		url := event.Request.URL
-		b.urls, bad = append(b.urls, url), !strings.HasPrefix(url, b.origin+"/") && !strings.HasPrefix(url, "data:")
-		if strings.Contains(url, "index=") {
-			b.blocking[event.RequestID] = url
-		}
-	case "Network.loadingFinished", "Network.loadingFailed":
-		delete(b.blocking, event.RequestID)
-	}
-	if bad {
-		b.complaints = append(b.complaints, fmt.Sprintf("%s: %.900s", m.Method, m.Params))
+	if strings.Contains(url, "index=") {
+		s.blocking[id] = url
 	}
 }
 
-func (b *browser) try(method string, p params) (json.RawMessage, error) {
-	b.lastID++
-	command := params{"id": b.lastID, "method": method, "params": p}
-	if b.session != "" {
-		command["sessionId"] = b.session
-	}
+// exchange sends a command, which ends with end, and decodes its result into into.
+func (s *session) exchange(command params, end string, into any) error {
+	s.lastID++
+	command["id"] = s.lastID
 	data, err := json.Marshal(command)
-	must(b.t, err)
-	_, err = b.pipe.Write(append(data, 0))
-	must(b.t, err)
+	must(s.t, err)
+	_, err = s.out.Write(append(data, end...))
+	must(s.t, err)
 	select {
-	case m, ok := <-b.replies:
-		if !ok {
-			b.t.Fatal("Chromium has exited")
+	case m, ok := <-s.replies:
+		switch {
+		case !ok:
+			s.t.Fatal("the browser has exited")
+		case m.Error != nil:
+			return fmt.Errorf("%s: %s %s", command["method"], m.Error, m.Message)
+		case into != nil:
+			return json.Unmarshal(m.Result, into)
 		}
-		if m.Error != nil {
-			return nil, fmt.Errorf("%s: %s", method, m.Error.Message)
-		}
-		return m.Result, nil
 	case <-time.After(harness.Patience):
-		b.t.Fatalf("Chromium does not answer %s", method)
-		return nil, nil
+		s.t.Fatalf("the browser does not answer %s", command["method"])
 	}
-}
-
-func (b *browser) send(method string, p params) json.RawMessage {
-	b.t.Helper()
-	result, err := b.try(method, p)
-	must(b.t, err)
-	return result
+	return nil
 }
 
 // eval gives an expression's value as text. Each %s in it takes an argument as a JavaScript string.
@@ -183,18 +177,7 @@ func (b *browser) eval(expression string, args ...string) (string, error) {
 		quoted, _ := json.Marshal(arg)
 		expression = strings.Replace(expression, "%s", strings.ReplaceAll(string(quoted), "%", `\u0025`), 1)
 	}
-	data, err := b.try("Runtime.evaluate", params{"expression": "String(" + expression + ")"})
-	if err != nil {
-		return "", err
-	}
-	var reply struct {
-		Result struct{ Value, Description string }
-	}
-	must(b.t, json.Unmarshal(data, &reply))
-	if reply.Result.Description != "" {
-		return "", errors.New(reply.Result.Description)
-	}
-	return reply.Result.Value, nil
+	return b.evaluate("String(" + expression + ")")
 }
 
 // until waits for an expression to be true.
@@ -205,12 +188,22 @@ func (b *browser) until(expression string, args ...string) {
 		if got == "true" {
 			return nil
 		}
+		if b.hasComplaints() {
+			b.t.FailNow()
+		}
 		text, _ := b.eval("document.body.innerText")
 		return errors.Join(err, fmt.Errorf("it is %q, and the page says:\n%.2000s", got, text))
 	})
 }
 
-func (b *browser) open(path string) { b.send("Page.navigate", params{"url": b.origin + path}) }
+func (b *browser) open(path string) { b.navigate(b.origins[len(b.origins)-1] + path) }
+
+func (b *browser) moveTo(n *harness.Node, path string) {
+	b.mu.Lock()
+	b.origins = append(b.origins, "http://"+n.Addr(8500))
+	b.mu.Unlock()
+	b.open(path)
+}
 
 func (b *browser) see(texts ...string) {
 	b.t.Helper()
@@ -235,17 +228,34 @@ func (b *browser) press(text string) {
 // fill replaces what a field holds.
 func (b *browser) fill(selector, text string) {
 	b.t.Helper()
-	b.until("(e => (e.focus(), e.select(), document.activeElement === e))(document.querySelector(%s))", selector)
+	b.until("(e => (e.focus(), e.select(), !e.readOnly && document.activeElement === e))(document.querySelector(%s))", selector)
 	b.write(text)
 }
 
-func (b *browser) write(text string) { b.send("Input.insertText", params{"text": text}) }
+// choose picks an option of a list.
+func (b *browser) choose(selector, value string) {
+	b.t.Helper()
+	b.until("(e => (e.value = %s, ['input', 'change'].every(n => e.dispatchEvent(new Event(n))) && e.selectedIndex >= 0))(document.querySelector(%s))", value, selector)
+}
 
-func (b *browser) key(name string) {
-	code := map[string]int{"Tab": 9, "Enter": 13, "Escape": 27, "ArrowDown": 40, "/": 191}[name]
-	text := map[string]string{"Enter": "\r", "/": "/"}[name]
-	b.send("Input.dispatchKeyEvent", params{"type": "keyDown", "key": name, "windowsVirtualKeyCode": code, "text": text})
-	b.send("Input.dispatchKeyEvent", params{"type": "keyUp", "key": name, "windowsVirtualKeyCode": code})
+// fieldHolds waits until a field is visible with this text.
+func (b *browser) fieldHolds(selector, text string) {
+	b.t.Helper()
+	b.until("(e => e.checkVisibility() && e.value === %s)(document.querySelector(%s))", text, selector)
+}
+
+// inView waits until an element lies wholly within the window.
+func (b *browser) inView(selector string) {
+	b.t.Helper()
+	b.until("(r => r.height > 0 && r.top >= 0 && r.bottom <= innerHeight)(document.querySelector(%s).getBoundingClientRect())", selector)
+}
+
+func (b *browser) signIn(button, token string) {
+	b.t.Helper()
+	b.press(button)
+	b.fill("#token", token)
+	b.key("Enter")
+	b.until("!document.querySelector('#login').open")
 }
 
 // holds waits until exactly this many blocking queries are under way.
@@ -261,29 +271,30 @@ func (b *browser) holds(want int) {
 	})
 }
 
-func (b *browser) look(width int, theme string) {
-	b.send("Emulation.setDeviceMetricsOverride", params{"width": width, "height": 860, "deviceScaleFactor": 1, "mobile": false})
-	b.send("Emulation.setEmulatedMedia", params{"features": []params{
-		{"name": "prefers-color-scheme", "value": theme}, {"name": "prefers-reduced-motion", "value": "reduce"},
-	}})
-}
-
 // inspect checks that the page fits a phone and that its controls have names, and takes pictures if asked to.
 func (b *browser) inspect(name string) {
 	b.t.Helper()
 	b.until(`[...document.querySelectorAll('a, button, input, select, textarea')].every(e => e.ariaLabel || e.labels?.length || e.textContent)`)
-	shoot := func(variant string) {
-		if dir := os.Getenv("MUSTER_SCREENSHOTS"); dir != "" {
-			var shot struct{ Data []byte }
-			must(b.t, json.Unmarshal(b.send("Page.captureScreenshot", params{}), &shot))
-			must(b.t, os.WriteFile(filepath.Join(dir, name+variant+".png"), shot.Data, 0o600))
+	dir := os.Getenv("MUSTER_SCREENSHOTS")
+	shoot := func(variant string, width int, theme string) {
+		if dir != "" {
+			b.look(width, theme)
+			must(b.t, os.WriteFile(filepath.Join(dir, name+variant+".png"), b.screenshot(), 0o600))
 		}
 	}
-	shoot("")
-	b.look(1200, "dark")
-	shoot("-dark")
+	shoot("", 1200, "light")
+	shoot("-dark", 1200, "dark")
 	b.look(390, "light")
 	b.until("document.documentElement.scrollWidth <= 390")
-	shoot("-narrow")
+	shoot("-narrow", 390, "light")
+	shoot("-narrow-dark", 390, "dark")
 	b.look(1200, "light")
+}
+
+// heightAt is what a phone, or a laptop, leaves to a page.
+func heightAt(width int) int {
+	if width < 500 {
+		return 660
+	}
+	return 860
 }

@@ -23,6 +23,21 @@ func visit(t *testing.T, n *harness.Node, path string) *browser {
 	return b
 }
 
+// visitThroughProxy adds a path prefix, and lets the test answer routes in the agent's place.
+func visitThroughProxy(t *testing.T, n *harness.Node) (*browser, *http.ServeMux) {
+	mux := http.NewServeMux()
+	mux.Handle("/", forwardTo(n))
+	proxy := httptest.NewServer(http.StripPrefix("/muster", mux))
+	t.Cleanup(proxy.Close)
+	return newBrowser(t, proxy.URL+"/muster"), mux
+}
+
+func forwardTo(n *harness.Node) http.Handler {
+	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: n.Addr(8500)})
+	forward.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
+	return forward
+}
+
 func single(t *testing.T, hcl ...string) *harness.Node {
 	t.Helper()
 	n := harness.New(t).Server("s1", 1, append(hcl, "ui = true")...)
@@ -42,32 +57,51 @@ func TestClusterFormsAndFalls(t *testing.T) {
 	b.until("location.pathname === '/ui/' && document.querySelectorAll('.server.missing').length === 2")
 
 	s[1].Start()
-	for _, name := range []string{"web-1", "web-2", "db-1", "cache-1"} {
-		c.Client(name, s).Launch()
+	var client *harness.Node
+	for i := range 4 {
+		client = c.Client(fmt.Sprintf("prod-muster-client-%02d", i), s, "ui = true")
+		client.Launch()
 	}
 	b.see("Waiting for quorum", "2 of 3 servers alive", "quorum_short", "start 1 more", "2 servers and 4 clients alive")
+	b.until("new Set([...document.querySelectorAll('.client text')].map(e => e.textContent)).size === 4")
 	b.inspect("forming")
 
 	s[2].Start()
 	b.see("Joined", "3 of 3 servers alive", "Ready")
 	b.until("document.querySelectorAll('.server.leader').length === 1 && !document.querySelector('.server.missing')")
+	b.see("can lose 1 server", "That is routine", "Heaviest callers", "In the last")
+	b.until("[...document.querySelectorAll('.panels tbody')][0].innerText.match(/healthy/g).length === 3")
 	b.inspect("formed")
 	s[0].Put("kept", "through the outage")
-	b.press("Key/Value")
-	b.see("kept")
+	b.until("(document.querySelector('a.client').focus(), document.activeElement.matches('a.client'))")
+	b.key("Enter")
+	b.until("document.querySelector('h1').textContent === 'prod-muster-client-00'")
 
+	harness.Eventually(t, "server-2 to lead", func() error {
+		s[0].TryCLI("operator", "raft", "transfer-leader", "-id", "server-2")
+		return harness.Expect(client.Join()["leader"] == "server-2", "the client has %v", client.Join())
+	})
+	b.moveTo(client, "/ui/")
+	b.see("server-2 is the leader", "reached")
 	s[1].Kill()
-	b.press("Cluster")
-	b.see("one more failure stops writes")
-	b.press("Key/Value")
-	b.see("kept")
+	b.see("one more failure stops writes", "Joined, but at risk", "At risk", "server-2 is out of reach", "server-2, which answered when last dialled", "cannot lose a server")
+	b.until(`/server-[13] is the leader[^]*server-2 is the leader/.test(document.querySelector('.timeline').innerText)`)
+	b.inspect("at-risk")
+
+	// The note must be there in the very update that changes the header.
+	b.moveTo(s[0], "/ui/#/nodes")
+	b.see("7 nodes", "At risk")
+	b.until(`(new MutationObserver(() => { if (pulse.innerText === 'No leader') window.noted ??= main.innerText.includes('There is no leader'); })
+		.observe(pulse, {subtree: true, childList: true, characterData: true}), true)`)
 	s[2].Kill()
-	b.see("No leader")
+	b.until("window.noted")
+	b.inspect("stale")
+	b.press("Key/Value")
 	b.press("kept")
 	b.see("There is no leader")
 	b.until("document.querySelector('#value').value === 'through the outage'")
 	b.press("Cluster")
-	b.see("quorum_lost")
+	b.see("quorum_lost", "Only a leader can tell")
 	b.inspect("lost")
 
 	s[0].Kill()
@@ -118,7 +152,7 @@ func TestTwoDatacenters(t *testing.T) {
 	}
 }
 
-// The catalog's nodes are real. The gossip members are made up by a proxy, which also adds a path prefix.
+// The catalog's nodes are real. The gossip members are made up by a proxy.
 func TestThousandNodesByKeyboard(t *testing.T) {
 	t.Parallel()
 	n := single(t)
@@ -139,15 +173,8 @@ func TestThousandNodesByKeyboard(t *testing.T) {
 			}
 		}
 	}
-	mux := http.NewServeMux()
-	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: n.Addr(8500)})
-	forward.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
-	mux.Handle("/muster/", http.StripPrefix("/muster", forward))
-	mux.HandleFunc("/muster/v1/agent/members", func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(members) })
-	proxy := httptest.NewServer(mux)
-	t.Cleanup(proxy.Close)
-
-	b := newBrowser(t, proxy.URL+"/muster")
+	b, mux := visitThroughProxy(t, n)
+	mux.HandleFunc("/v1/agent/members", func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(members) })
 	b.open("/")
 	b.see("998 clients alive", "2 failed: node-399, node-799")
 	b.inspect("thousand")
@@ -181,9 +208,9 @@ func TestThousandNodesByKeyboard(t *testing.T) {
 	for range 4 {
 		b.press("Services")
 		b.see("consul")
-		b.holds(2)
-		b.press("Key/Value")
 		b.holds(1)
+		b.press("Key/Value")
+		b.holds(2)
 	}
 	b.until("(Object.defineProperty(document, 'hidden', {value: true, configurable: true}), document.dispatchEvent(new Event('visibilitychange')))")
 	b.holds(0)
@@ -193,7 +220,7 @@ func TestThousandNodesByKeyboard(t *testing.T) {
 
 	b.press("Theme: auto")
 	b.press("Theme: light")
-	b.send("Page.reload", params{})
+	b.reload()
 	b.see("Theme: dark")
 	b.until("getComputedStyle(document.body).backgroundColor === 'rgb(15, 18, 24)'")
 }

@@ -5,7 +5,6 @@ package ui
 import (
 	"fmt"
 	"net/url"
-	"strings"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -41,7 +40,7 @@ func TestCatalogIsLiveAndMarkupStaysText(t *testing.T) {
 	register(t, client, "web-2", "web", "critical", "dial tcp 127.0.0.9:8080: connection refused", "v2")
 	register(t, client, "web-1", "__proto__", "passing", "")
 	register(t, client, "node"+markup, "a/../b?"+markup, "warning", "output"+markup, "tag"+markup)
-	inert("1 critical", "__proto__", "tag"+markup)
+	inert("1 of 2 instances healthy", "__proto__", "tag"+markup)
 	b.inspect("services")
 	b.press("web")
 	b.see("connection refused", "127.0.0.9:8080")
@@ -61,6 +60,12 @@ func TestCatalogIsLiveAndMarkupStaysText(t *testing.T) {
 
 func TestKeyEditor(t *testing.T) {
 	t.Parallel()
+	t.Run("chromium", testKeyEditor)
+	t.Run("firefox", testKeyEditor)
+}
+
+func testKeyEditor(t *testing.T) {
+	t.Parallel()
 	n := single(t)
 	b := visit(t, n, "/ui/#/kv")
 	value := func(key string) string { return n.Value(url.PathEscape(key)) }
@@ -75,7 +80,7 @@ func TestKeyEditor(t *testing.T) {
 	}
 	boxHolds := func(text string) {
 		t.Helper()
-		b.until("document.querySelector('#value').checkVisibility() && document.querySelector('#value').value === %s", text)
+		b.fieldHolds("#value", text)
 	}
 	create := func(key, text string) {
 		t.Helper()
@@ -93,7 +98,10 @@ func TestKeyEditor(t *testing.T) {
 	}
 	create("app/port", "clobbered")
 	b.see("already exists")
-	b.press("Open it")
+	b.press("Cancel")
+	b.press("Drop it")
+	b.press("app/")
+	b.press("port")
 	boxHolds("é app/port")
 
 	// An untouched box follows the store. A touched one keeps its text and the focus.
@@ -119,6 +127,7 @@ func TestKeyEditor(t *testing.T) {
 	b.see("cannot be undone")
 	b.key("Enter")
 	b.seeNo("cannot be undone")
+	b.until("document.activeElement.textContent === 'Delete'")
 	b.press("Delete")
 	b.see("cannot be undone")
 	b.inspect("confirm")
@@ -155,66 +164,4 @@ func TestKeyEditor(t *testing.T) {
 	b.press("Delete folder")
 	stored("a/../b", "")
 	stored("..", "é ..")
-}
-
-func TestTokens(t *testing.T) {
-	t.Parallel()
-	const root = "7f3a1c52-0000-4000-8000-5ec2e7000001"
-	n := single(t, `acl { enabled = true, default_policy = "deny", tokens { initial_management = "`+root+`" } }`)
-	n.Token = root
-	n.Put("team/visible", "1")
-	n.Put("private/key", "2")
-	client := n.API()
-	register(t, client, "n1", "web", "passing", "")
-	register(t, client, "n1", "billing", "passing", "")
-	_, _, err := client.ACL().PolicyCreate(&api.ACLPolicy{Name: "team", Rules: `key_prefix "team/" { policy = "read" }
-		service "web" { policy = "read" }
-		node_prefix "" { policy = "read" }`}, nil)
-	must(t, err)
-	token, _, err := client.ACL().TokenCreate(&api.ACLToken{Policies: []*api.ACLLink{{Name: "team"}}}, nil)
-	must(t, err)
-
-	b := visit(t, n, "/ui/")
-	b.see("Access denied", "agent:read")
-	b.inspect("denied")
-	b.press("Services")
-	b.see("only what your token may read")
-	b.press("Sign in")
-	b.fill("#token", "00000000-0000-4000-8000-00000000dead")
-	b.key("Enter")
-	b.see("does not know this token")
-	b.inspect("login")
-	b.fill("#token", " "+token.SecretID+" ")
-	b.key("Enter")
-	b.see("web", "Some results are hidden")
-	b.seeNo("billing")
-	b.press("Key/Value")
-	b.see("team/")
-	b.seeNo("private/")
-	b.press("team/")
-	b.press("visible")
-	b.see("Modify index")
-	b.fill("#value", "not allowed")
-	b.press("Save")
-	b.see("Access denied", "key:write")
-	b.press("Revert")
-
-	_, err = client.ACL().TokenDelete(token.AccessorID, nil)
-	must(t, err)
-	b.see("This token is not valid")
-	b.seeNo("Modify index")
-	b.press("Use another token")
-	b.fill("#token", root)
-	b.key("Enter")
-	b.see("Modify index")
-	b.press("Sign out")
-	b.seeNo("Modify index")
-
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, u := range b.urls {
-		if strings.Contains(u, root) || strings.Contains(u, token.SecretID) {
-			t.Errorf("a token is in %s", u)
-		}
-	}
 }

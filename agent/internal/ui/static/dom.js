@@ -19,12 +19,18 @@ export function h(tag, attrs, ...children) {
   return fill(el, attrs, children);
 }
 
+// button makes one that never submits a form that it is in.
+export const button = (tag, text, onclick) => h(tag, {type: 'button', 'data-key': text, onclick}, text);
+
 export const svg = (name, attrs, ...children) => fill(document.createElementNS('http://www.w3.org/2000/svg', name), attrs, children);
 
 // show gives parent these children, keeping the nodes that it already has wherever it can, so that
 // focus, selection and scrolling outlive an update. Siblings are matched by data-key, or else in order.
 export function show(parent, ...children) {
+  const focused = parent.contains(document.activeElement) && document.activeElement;
   patchChildren(parent, [...fill(document.createElement('div'), null, children).childNodes]);
+  // The keyboard stays near a control that has gone, and is not sent back to the top.
+  if (focused && !focused.isConnected) parent.closest('[tabindex]')?.focus({preventScroll: true});
 }
 
 function identities(nodes) {
@@ -56,7 +62,7 @@ function patch(node, fresh) {
     if (node.data !== fresh.data) node.data = fresh.data;
     return node;
   }
-  for (const name of node.getAttributeNames()) if (!fresh.hasAttribute(name)) node.removeAttribute(name);
+  for (const name of node.getAttributeNames()) if (!fresh.hasAttribute(name) && name !== 'open') node.removeAttribute(name);
   for (const {name, value} of fresh.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   node.onclick = fresh.onclick;
   patchChildren(node, [...fresh.childNodes]);

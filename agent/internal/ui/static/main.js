@@ -1,11 +1,15 @@
-// The frame around the pages: routing, the agent's pulse, datacenter, theme and token.
-import {call, poll, setToken, storage, token} from './api.js';
+// The frame around the pages: routing, the agent's pulse, datacenter and theme.
+import {accessPage} from './access.js';
+import {setUpAccount} from './account.js';
+import {agent, learn, poll, storage} from './api.js';
 import {nodePage, nodesPage, servicePage, servicesPage} from './catalog.js';
 import {clusterPage} from './cluster.js';
 import {h, show} from './dom.js';
 import {keyPage, newKeyPage} from './editor.js';
 import {folderPage} from './kv.js';
-import {badge, href} from './widgets.js';
+import {locksPage} from './locks.js';
+import {here, href, keepPlace} from './place.js';
+import {badge} from './widgets.js';
 
 const $ = id => document.getElementById(id);
 const sections = new Map([
@@ -13,38 +17,44 @@ const sections = new Map([
   ['services', {title: 'Services', page: p => p.has('name') ? servicePage : servicesPage}],
   ['nodes', {title: 'Nodes', page: p => p.has('name') ? nodePage : nodesPage}],
   ['kv', {title: 'Key/Value', page: p => p.has('key') ? keyPage : p.has('new') ? newKeyPage : folderPage}],
+  ['locks', {title: 'Locks', page: () => locksPage}],
+  ['access', {title: 'Access', page: () => accessPage}],
 ]);
+const sectionHere = () => sections.has(here().section) ? here().section : '';
 
-function here() {
-  const [, name = '', search] = location.hash.match(/^#\/([^?]*)\??(.*)$/) ?? [];
-  const params = new URLSearchParams(search);
-  return {section: sections.has(name) ? name : '', params, dc: params.get('dc') || undefined};
-}
-
-let leaving, datacenters = [], ownDatacenter;
+let leaving, datacenters = [];
 
 function route() {
   leaving?.abort();
   leaving = new AbortController();
-  const {section, params, dc} = here();
-  const page = {params, dc, signal: leaving.signal, href: (to, more) => href(to, {dc, ...more})};
+  const {params, dc} = here(), section = sectionHere(), {signal} = leaving;
+  const page = {params, dc, signal, remember: keepPlace(section, params, signal), href: (to, more) => href(to, {dc, ...more})};
   show($('nav'), [...sections].map(([name, {title}]) => h('a', {href: page.href(name), 'aria-current': name === section && 'page'}, title)));
   $('main').replaceChildren(...sections.get(section).page(params)(page));
   drawDatacenters();
 }
 
+function turnPage() {
+  route();
+  scrollTo(0, 0);
+  // Arrow keys in the picker change it at each step, and must be able to go on.
+  if (document.activeElement !== $('datacenter')) ($('main').querySelector('[autofocus]') ?? $('main')).focus({preventScroll: true});
+}
+
 function drawDatacenters() {
-  const {section, dc} = here(), chosen = dc ?? ownDatacenter ?? datacenters[0];
+  const chosen = here().dc ?? agent.datacenter ?? datacenters[0];
   const names = [...new Set([...datacenters, chosen])].filter(Boolean).sort();
   show($('datacenter'), names.map(name => h('option', {value: name}, name)));
   $('datacenter').value = chosen;
   // The front page is always this agent's own view.
-  $('datacenter').hidden = !names.length || section === '';
+  $('datacenter').hidden = !names.length || sectionHere() === '';
 }
 
 function watchAgent() {
   const {signal} = new AbortController();
-  let lastSeen;
+  let lastSeen, ready, warned;
+  const drawPulse = () => show($('pulse'), agent.gone ? badge('bad', 'Agent gone') : ready && (
+    !ready.Ready ? badge('warn', 'No leader') : ready.Reason ? badge('warn', 'Needs attention') : warned ? badge('warn', 'At risk') : badge('good', 'Ready')));
   // This route needs no token, and a stale one must not make the agent look gone.
   poll('agent/ready', {signal, every: 2000, allow: [503], as: ''}, ({data, error}) => {
     // A proxy answers for an agent that is gone; a rate limit or a blocked route does not mean that.
@@ -54,46 +64,24 @@ function watchAgent() {
     document.body.classList.toggle('gone', gone);
     show($('gone'), gone && [h('strong', null, 'The agent is not answering. '),
       lastSeen && `This page shows what it said at ${lastSeen.toLocaleTimeString('en-GB')}. `, 'Trying again.']);
-    show($('pulse'), gone ? badge('bad', 'Agent gone') : data && (
-      !data.Ready ? badge('warn', 'No leader') : data.Reason ? badge('warn', 'Needs attention') : badge('good', 'Ready')));
+    ready = data;
+    learn({gone, leaderless: data ? !data.Ready : agent.leaderless});
+    drawPulse();
   });
+  poll('agent/retry-join', {signal, every: 4000}, ({data}) => {
+    warned = data?.Warnings?.length > 0;
+    drawPulse();
+  });
+  // The nearest datacenter, which comes first, is the agent's own.
   poll('catalog/datacenters', {signal, every: r => r.error ? 3000 : 15000, as: ''}, ({data}) => {
     datacenters = data ?? datacenters;
+    agent.datacenter ??= data?.[0];
     drawDatacenters();
   });
-  poll('agent/self', {signal, every: r => r.error ? 3000 : 60000}, ({data, error}) => {
-    ownDatacenter = data?.Config.Datacenter ?? ownDatacenter;
-    if (error?.status !== 0) $('account').hidden = !token() && data?.Stats.consul.acl === 'disabled';
+  poll('agent/self', {signal, every: r => r.error ? 3000 : 60000}, ({data}) => {
+    agent.datacenter = data?.Config.Datacenter ?? agent.datacenter;
     drawDatacenters();
   });
-}
-
-function useToken(value) {
-  setToken(value);
-  drawAccount();
-  route();
-}
-
-function drawAccount() {
-  $('account').textContent = token() ? 'Sign out' : 'Sign in';
-  $('account').onclick = () => token() ? useToken('') : $('login').showModal();
-}
-
-async function signIn(event) {
-  event.preventDefault();
-  const value = $('token').value.trim(), say = text => { $('login-error').textContent = text; };
-  if (!/^[ -~]+$/.test(value)) return say('A token has only ASCII characters. Paste its SecretID.');
-  say('');
-  try {
-    await call('agent/version', {as: value});
-  } catch (error) {
-    if (error.unknownToken) return say('The cluster does not know this token. Paste its SecretID, not its AccessorID.');
-    // A plain refusal means a real token that may not read this agent.
-    if (error.status !== 403 || /cannot be checked/.test(error.message)) return say(error.message);
-  }
-  if (!$('login').open) return;
-  $('login').close();
-  useToken(value);
 }
 
 function setUpTheme() {
@@ -111,16 +99,9 @@ function setUpTheme() {
 }
 
 $('skip').onclick = () => $('main').focus();
-$('login').onsubmit = signIn;
-$('login').onclose = () => { $('token').value = $('login-error').textContent = ''; };
-$('login-cancel').onclick = () => $('login').close();
-$('datacenter').onchange = event => { location.hash = href(here().section, {dc: event.target.value}); };
-addEventListener('hashchange', () => {
-  route();
-  scrollTo(0, 0);
-  // Arrow keys in the picker change it at each step, and must be able to go on.
-  if (document.activeElement !== $('datacenter')) ($('main').querySelector('[autofocus]') ?? $('main')).focus({preventScroll: true});
-});
+$('datacenter').onchange = event => { location.hash = href(sectionHere(), {dc: event.target.value}); };
+addEventListener('hashchange', turnPage);
+agent.addEventListener('token', turnPage);
 addEventListener('keydown', event => {
   const search = document.querySelector('.search');
   if (event.key !== '/' || event.ctrlKey || event.metaKey || !search || event.target.matches('input, textarea, select')) return;
@@ -129,6 +110,6 @@ addEventListener('keydown', event => {
 });
 
 setUpTheme();
-drawAccount();
+setUpAccount();
 watchAgent();
 route();
