@@ -33,7 +33,7 @@ type window interface {
 	key(name string)
 	look(width int, theme string)
 	screenshot() []byte
-	// another opens a second window of the same browser, which takes the focus.
+	// another opens a second window of the same browser.
 	another() window
 }
 

@@ -41,14 +41,14 @@ func TestServicesCountInstances(t *testing.T) {
 	rows("api 1 of 1,consul 1 of 1,Web 2 of 2,zoo 1 of 1")
 	b.see("also registered as web")
 	must(t, other.API().Agent().EnableNodeMaintenance("test"))
-	rows("Web 1 of 2,zoo 0 of 1,api 1 of 1,consul 1 of 1")
+	rows("zoo 0 of 1,Web 1 of 2,api 1 of 1,consul 1 of 1")
 	b.inspect("summary")
 	b.choose("select[aria-label=Health]", "critical")
-	rows("Web 1 of 2,zoo 0 of 1")
+	rows("zoo 0 of 1,Web 1 of 2")
 	must(t, other.API().Agent().DisableNodeMaintenance())
 	b.see("Nothing matches")
 	other.Kill()
-	rows("Web 1 of 2,zoo 0 of 1")
+	rows("zoo 0 of 1,Web 1 of 2")
 
 	_, err := n.API().Catalog().Register(&api.CatalogRegistration{Node: "busy", Address: "127.0.0.9", Service: &api.AgentService{
 		Service: "payments-gateway", Address: strings.Repeat("long-host-name.", 14) + "example", Port: 443, Tags: []string{"production"},
@@ -65,6 +65,7 @@ func TestServicesCountInstances(t *testing.T) {
 
 	// Were each window to hold its two queries, they would take all six of the browser's connections.
 	b.open("/ui/#/nodes")
+	b.holds(2)
 	windows := []*browser{b}
 	for range 3 {
 		w := &browser{windows[len(windows)-1].another(), b.session}
@@ -79,6 +80,9 @@ func TestServicesCountInstances(t *testing.T) {
 		w.seeNo("not answering")
 	}
 	b.holds(2)
+	// A window that has given way asks without blocking, over and over.
+	b.until("(performance.clearResourceTimings(), true)")
+	b.until("performance.getEntriesByType('resource').filter(r => r.name.endsWith('catalog/nodes?stale=')).length >= 2")
 }
 
 func TestLongListsKeepTheirPlace(t *testing.T) {

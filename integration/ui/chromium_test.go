@@ -79,11 +79,7 @@ func (c chromium) try(method string, p params, into any) error {
 
 func (c chromium) send(method string, p params) { must(c.t, c.try(method, p, nil)) }
 
-// A headless Chromium has no window manager, so the focus is handed over by emulation.
 func (c chromium) another() window {
-	if c.target != "" {
-		c.send("Emulation.setFocusEmulationEnabled", params{"enabled": false})
-	}
 	var tab struct{ TargetID, SessionID string }
 	c.target = ""
 	must(c.t, c.try("Target.createTarget", params{"url": "about:blank", "newWindow": true}, &tab))

@@ -57,11 +57,7 @@ func startFirefox(s *session, profile string) window {
 	}, f.observe)
 	f.send("session.new", params{"capabilities": params{}})
 	f.send("session.subscribe", params{"events": []string{"log.entryAdded", "network.beforeRequestSent", "network.responseCompleted", "network.fetchError"}})
-	var tree struct{ Contexts []struct{ Context string } }
-	must(s.t, f.try("browsingContext.getTree", params{}, &tree))
-	f.context = tree.Contexts[0].Context
-	f.send("browsingContext.activate", params{"context": f.context})
-	return f
+	return f.another()
 }
 
 func (f firefox) observe(m message) {
@@ -93,6 +89,10 @@ func (f firefox) another() window {
 	var made struct{ Context string }
 	must(f.t, f.try("browsingContext.create", params{"type": "window"}, &made))
 	f.context = made.Context
+	// A click takes the focus from the address bar.
+	f.send("input.performActions", params{"context": f.context, "actions": []params{{"type": "pointer", "id": "mouse", "actions": []params{
+		{"type": "pointerMove", "x": 1, "y": 1}, {"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0},
+	}}}})
 	return f
 }
 

@@ -65,8 +65,9 @@ function watchAccount() {
   if (token()) $('account').hidden = false;
   // An agent with ACLs off says so at once, with or without servers. One that has them on may have to wait for a server.
   poll('acl/token/self', {signal, query: {stale: ''}, timeout: 3, every: 10000}, async result => {
-    if (result.error?.status === 0 && agent.gone) return;
-    const acls = result.error?.status !== 401, name = await describe(result);
+    const status = result.error?.status ?? 200;
+    if (agent.acls !== undefined && ![200, 401, 403, 500].includes(status)) return;
+    const acls = status !== 401, name = await describe(result);
     if (signal.aborted) return;
     $('account').hidden = !acls && !token();
     $('who').hidden = !acls;

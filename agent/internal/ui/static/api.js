@@ -18,7 +18,7 @@ export const token = () => session.getItem(tokenKey) ?? '';
 export const setToken = value => session.setItem(tokenKey, value);
 
 // agent is what the frame last learned of the agent. It fires "change" at any news, and "token" at a new token.
-export const agent = Object.assign(new EventTarget(), {gone: false, leaderless: false, acls: false, datacenter: undefined});
+export const agent = Object.assign(new EventTarget(), {gone: false, leaderless: false, acls: undefined, datacenter: undefined, holds: false});
 
 export function learn(news) {
   if (Object.entries(news).every(([name, value]) => agent[name] === value)) return;
@@ -85,6 +85,20 @@ function pause(ms, signal) {
   });
 }
 
+// A browser has six connections to a host for all its windows together. So only the window that was last turned to
+// holds blocking queries, and the others ask again and again.
+const windows = new BroadcastChannel('muster.holder');
+windows.onmessage = () => learn({holds: false});
+
+function takeTurn() {
+  if (document.hidden) return;
+  windows.postMessage('');
+  learn({holds: true});
+}
+addEventListener('focus', takeTurn);
+document.addEventListener('visibilitychange', takeTurn);
+takeTurn();
+
 // repeat runs step until the signal aborts, pausing for as long as each step returns. It rests while the tab is
 // hidden. It starts afresh, and tells step so, when the tab comes or goes or the agent's state changes.
 function repeat(signal, step) {
@@ -96,9 +110,8 @@ function repeat(signal, step) {
     const run = AbortSignal.any([signal, running.signal]);
     for (let afresh = true; !run.aborted; afresh = false) await pause(await step(run, afresh), run);
   }
-  for (const [target, event] of [[document, 'visibilitychange'], [window, 'focus'], [window, 'blur'], [agent, 'change']]) {
-    target.addEventListener(event, restart, {signal});
-  }
+  document.addEventListener('visibilitychange', restart, {signal});
+  agent.addEventListener('change', restart, {signal});
   restart();
 }
 
@@ -116,14 +129,13 @@ export function poll(path, options, report) {
 }
 
 // watch reports each new result of a read, or {error}. Any server may answer, so it needs no leader; with `fresh`,
-// the leader does while there is one. A browser has six connections to a host for all its windows together, so only
-// the window that has the focus holds blocking queries. The others ask again and again.
+// the leader does while there is one.
 export function watch(path, options, report) {
   let last, failures = 0;
   repeat(options.signal, async (signal, afresh) => {
     if (afresh) last = undefined;
     // With no leader the index stands still, and only asking afresh shows the leader's return.
-    const troubled = agent.leaderless || last?.error || last?.leaderless, holds = document.hasFocus() && !troubled;
+    const troubled = agent.leaderless || last?.error || last?.leaderless, holds = agent.holds && !troubled;
     // A restore or a lagging server can take the index back: whatever came last is the one to wait on.
     const index = holds ? last?.index : undefined;
     const query = {...options.query, stale: options.fresh && !troubled ? null : '', index, wait: index && `${waitSeconds}s`};

@@ -27,7 +27,7 @@ function tally(checks) {
 function checkList(checks) {
   const sorted = worstFirst(checks.map(c => ({key: c.CheckID, health: statusOf(c), c}))), rest = sorted.slice(mostChecks);
   const items = rows => h('ul.checks', null, rows.map(({key, health, c}) => h('li', {'data-key': key},
-    h('div', null, badge(tones[health], c.Status), ' ', h('b', null, c.Name || c.CheckID), ' ', h('span.muted', null, [c.CheckID, c.Type].filter(Boolean).join(' · '))),
+    h('div', null, badge(tones[health], c.Status), ' ', h('b', null, c.Name || c.CheckID), ' ', h('span.muted', null, [c.Name && c.CheckID, c.Type].filter(Boolean).join(' · '))),
     c.Notes && h('p.muted', null, c.Notes), c.Output && h('pre', null, c.Output))));
   return [items(sorted.slice(0, mostChecks)),
     rest.length > 0 && h('details', null, h('summary', null, `${count(rest.length, 'more check')} `, tally(rest.map(r => r.c))), items(rest))];
@@ -65,7 +65,8 @@ export function servicesPage(page) {
     if (summaries) {
       fallback = fallback?.abort();
       older.replaceChildren();
-      table.set(worstFirst(summaries.map(s => summaryRow(page, s))));
+      const isDown = new Set(summaries.filter(s => s.Critical > 0 && s.Critical === s.Instances).map(s => s.Name));
+      table.set(worstFirst(summaries.map(s => summaryRow(page, s))).sort((a, b) => isDown.has(b.key) - isDown.has(a.key)));
     } else if (!fallback) {
       fallback = new AbortController();
       older.replaceChildren(note('plain', 'These servers do not count instances', 'Open a service to see its health, or upgrade the servers to release 0.2.0.'),

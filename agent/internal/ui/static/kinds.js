@@ -42,7 +42,7 @@ export const kinds = {
     title: 'Tokens', noun: 'token', one: 'acl/token', all: 'acl/tokens', id: 'AccessorID', name: tokenName, permanent: t => builtIn(t.AccessorID),
     columns: ['Has', 'Notes'], cells: t => [tags(held(t)), h('span.tags.muted', null, t.Local && tags(['local']), t.AuthMethod && tags([`from ${t.AuthMethod}`]), expiry(t))],
     text: t => [t.Description, t.AuthMethod, ...held(t)],
-    facts: t => [['AccessorID', h('code', null, t.AccessorID)], ['Created', when(t.CreateTime)], ['Expiry', expiry(t)], ['Auth method', t.AuthMethod]],
+    facts: t => [['AccessorID', h('code', null, t.AccessorID)], ['Created', when(t.CreateTime)], ['Expires', t.ExpirationTime && when(t.ExpirationTime)], ['Auth method', t.AuthMethod]],
     fields: [
       description, links('Policies', 'acl/policies'), links('Roles', 'acl/roles'), ...privileges,
       {key: 'Local', label: 'Valid in', fixed: true, options: ['all datacenters', 'this datacenter'], write: on => on ? 'this datacenter' : 'all datacenters', read: text => text === 'this datacenter'},
