@@ -3,6 +3,9 @@
 package ui
 
 import (
+	"encoding/json"
+	"encoding/pem"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -84,6 +87,20 @@ func TestTokens(t *testing.T) {
 	b.see("may read", "may not write", `key_prefix "team/" { policy = "read" }`, "policy team")
 	b.inspect("why")
 
+	// The button in a refusal is inside the form, and must not send it again.
+	b.open("/ui/#/kv?new=1")
+	b.fill("#name", "elsewhere")
+	b.see("You may not create “elsewhere”")
+	b.press("Create")
+	b.see("Access denied", "key:write")
+	b.until("(addEventListener('submit', e => { window.resent ||= main.contains(e.target); }), true)")
+	b.press("Use another token")
+	b.until("login.open && !window.resent")
+	b.key("Escape")
+	b.until("document.activeElement.textContent === 'Use another token'")
+	b.press("Cancel")
+	b.see("New key", "team/")
+
 	b.open("/ui/#/kv?key=team/own")
 	b.fieldHolds("#value", "1")
 	b.fill("#value", "hunter2")
@@ -125,6 +142,8 @@ func TestAccessPages(t *testing.T) {
 	b.fill("#Description", markup)
 	b.fill("#Rules", "key_prefix \"app/\" { policy = \"write\" }\nkye \"app/secret\" { policy = \"deny\" }")
 	b.see(`line 2: unknown rule "kye"`)
+	b.look(390, "light")
+	b.inView(".foot .error")
 	b.inspect("policy")
 	b.press("Create")
 	b.see("The change was refused")
@@ -149,12 +168,13 @@ func TestAccessPages(t *testing.T) {
 	b.see("Overwrite their change?", "dc3")
 	b.press("Overwrite with mine")
 	b.see("Saved")
-	if p := change(func(p *api.ACLPolicy) { p.Description += markup }); p.Description != "theirs"+markup || strings.Join(p.Datacenters, " ") != "dc1 dc2" {
+	if p := change(func(p *api.ACLPolicy) { p.Description += "\n" + markup }); p.Description != "theirs\n"+markup || strings.Join(p.Datacenters, " ") != "dc1 dc2" {
 		t.Errorf("the policy is %+v", p)
 	}
 	b.see("changed elsewhere")
 	b.press("Policies")
 	b.see(markup)
+	b.seeNo("Unsaved")
 	b.press("Roles")
 	b.press("New role")
 	b.fill("#Name", "staff")
@@ -171,7 +191,7 @@ func TestAccessPages(t *testing.T) {
 	b.fill("#ServiceIdentities", "web db:dc1,dc2")
 	b.fill("#ExpirationTTL", "24h")
 	b.press("Create")
-	b.see("Show secret", "expires", `service "db" { policy = "write" }`)
+	b.see("Show secret", "Expires", `service "db" { policy = "write" }`)
 	accessor, err := b.eval("new URLSearchParams(location.hash).get('id')")
 	must(t, err)
 	b.fill("#TemplatedPolicies", "builtin/dns builtin/node:n1")
@@ -195,7 +215,58 @@ func TestAccessPages(t *testing.T) {
 	b.until("!document.documentElement.outerHTML.includes(%s)", token.SecretID)
 	b.inspect("tokens")
 
+	// A Kubernetes method asks its host nothing until someone logs in.
+	issuer := httptest.NewTLSServer(nil)
+	t.Cleanup(issuer.Close)
+	const reviewer = "eyJhbGciOiJSUzI1NiJ9.eyJzdWIiOiJyZXZpZXdlciJ9.c2ln"
+	config, err := json.Marshal(params{
+		"Host": issuer.URL, "ServiceAccountJWT": reviewer, "CACert": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw})),
+	})
+	must(t, err)
+	createMethod := func(config string) {
+		b.press("New auth method")
+		b.fill("#Name", "pods")
+		b.choose("#Type", "kubernetes")
+		b.fill("#Config", config)
+		b.press("Create")
+	}
+	b.press("Auth methods")
+	createMethod("{")
+	b.see("The change was refused", "Configuration: ")
+	b.fill("#Config", string(config))
+	b.press("Create")
+	b.see("It holds a secret")
+	b.until("!document.querySelector('#Config').checkVisibility()")
+	b.fill("#MaxTokenTTL", "1h")
+	b.press("Save")
+	b.see("Saved")
+	b.press("Show configuration")
+	b.until("(e => e.checkVisibility() && e.value.includes(%s))(document.querySelector('#Config'))", reviewer)
+	b.inspect("method")
+	b.press("Auth methods")
+	createMethod("{}")
+	b.see("already exists")
+	b.press("Cancel")
+	b.press("Drop them")
+	b.press("Binding rules")
+	b.press("New binding rule")
+	b.fill("#AuthMethod", "pods")
+	b.choose("#BindType", "templated-policy")
+	b.fill("#BindName", "builtin/service")
+	b.fill("#BindVars", "${serviceaccount.name}")
+	b.press("Create")
+	b.see("Delete")
+	b.choose("#BindType", "join")
+	b.fill("#BindName", "worker-*")
+	b.until("(e => (e.value = '', e.dispatchEvent(new Event('input'))))(document.querySelector('#BindVars'))")
+	b.press("Save")
+	b.see("Saved")
+	b.press("Binding rules")
+	b.see("join worker-*", "always")
+	b.inspect("rules")
+
 	for _, object := range [][4]string{
+		{"Binding rules", "join worker-*", "binding rule", "keep what they have"}, {"Auth methods", "pods", "auth method", "Its 0 binding rules and the 0 tokens"},
 		{"Policies", "app", "policy", "0 tokens and 1 role will lose its rules"}, {"Roles", "staff", "role", "1 token will lose it"}, {"Tokens", "Deploy bot", "token", "loses access"},
 	} {
 		b.press(object[0])

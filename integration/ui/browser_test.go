@@ -196,7 +196,14 @@ func (b *browser) until(expression string, args ...string) {
 	})
 }
 
-func (b *browser) open(path string) { b.navigate(b.origins[len(b.origins)-1] + path) }
+// open waits until the last page has gone, since the next may have fields of the same names.
+func (b *browser) open(path string) {
+	b.t.Helper()
+	url := b.origins[len(b.origins)-1] + path
+	b.until("(location.href === %s || document.querySelector('main > *')?.classList.add('left'), true)", url)
+	b.navigate(url)
+	b.until("document.querySelector('main > *') && !document.querySelector('main > .left')")
+}
 
 func (b *browser) moveTo(n *harness.Node, path string) {
 	b.mu.Lock()

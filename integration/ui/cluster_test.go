@@ -48,7 +48,7 @@ func single(t *testing.T, hcl ...string) *harness.Node {
 func TestClusterFormsAndFalls(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
-	s := c.Servers(3, "ui = true")
+	s := c.Servers(3, "ui = true", fmt.Sprintf("backup { target = %q }", t.TempDir()))
 	for i, n := range s {
 		n.Name = fmt.Sprint("server-", i+1)
 	}
@@ -70,8 +70,11 @@ func TestClusterFormsAndFalls(t *testing.T) {
 	b.see("Joined", "3 of 3 servers alive", "Ready")
 	b.until("document.querySelectorAll('.server.leader').length === 1 && !document.querySelector('.server.missing')")
 	b.see("can lose 1 server", "That is routine", "Heaviest callers", "In the last")
-	b.until("[...document.querySelectorAll('.panels tbody')][0].innerText.match(/healthy/g).length === 3")
+	b.until(`document.querySelector('.panels tbody').innerText.match(/healthy\s+(leader|voter)\s+\d\S+\s+\d+ entr\w+\s+(ok|nearly full)/g).length === 3`)
+	b.see("up to date as of", "Last saved")
 	b.inspect("formed")
+	b.until("(scrollTo(0, 1e4), true)")
+	b.inspect("panels")
 	s[0].Put("kept", "through the outage")
 	b.until("(document.querySelector('a.client').focus(), document.activeElement.matches('a.client'))")
 	b.key("Enter")

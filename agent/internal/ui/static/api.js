@@ -27,16 +27,17 @@ export function learn(news) {
 
 // APIError has status 0 when the agent gave no answer.
 export class APIError extends Error {
-  constructor(status, message) {
+  constructor(status, message, method = 'GET') {
     super(message);
-    this.status = status;
+    Object.assign(this, {status, method});
   }
 
   get unknownToken() { return this.status === 403 && /ACL not found/i.test(this.message); }
   // The servers run a release that lacks the route.
   get tooOld() { return this.status === 501; }
-  // A write that ends so may have been applied.
-  get unsure() { return this.status === 0 || (this.status >= 500 && !this.tooOld); }
+  get unanswered() { return this.status === 0 || (this.status >= 500 && !this.tooOld); }
+  // The write may have been applied.
+  get unsure() { return this.unanswered && this.method !== 'GET'; }
 }
 
 // named joins a route and a name. Browsers and proxies tidy away "." and ".." segments and doubled
@@ -61,9 +62,9 @@ export async function call(path, {method = 'GET', query = {}, body, signal, time
     });
     text = await response.text();
   } catch {
-    throw new APIError(0, 'The agent did not answer.');
+    throw new APIError(0, 'The agent did not answer.', method);
   }
-  if (!response.ok && !allow.includes(response.status)) throw new APIError(response.status, text.slice(0, 1000) || `Status ${response.status}`);
+  if (!response.ok && !allow.includes(response.status)) throw new APIError(response.status, text.slice(0, 1000) || `Status ${response.status}`, method);
   return {
     data: text && (response.ok || response.headers.get('Content-Type')?.includes('json')) ? parse(text) : null,
     text,

@@ -3,7 +3,7 @@ import {call, named, typing, watch} from './api.js';
 import {confirmed} from './dialog.js';
 import {button, h, show} from './dom.js';
 import {draftOf} from './drafts.js';
-import {form, waiting, writer} from './forms.js';
+import {form, looking, waiting, writer} from './forms.js';
 import {lastPart, losesLock, parentOf, trailTo} from './kv.js';
 import {holderLink, holders, lockOf, locksUnder} from './locks.js';
 import {readOnly, rightsOn, watchRights} from './rights.js';
@@ -131,12 +131,12 @@ export function keyPage(page) {
   // save writes over one version, or makes the key again if that is null.
   async function save(over, again = true) {
     if (!dirty() || !mayWrite) return;
-    const locks = await locksAt(page, over);
+    const locks = await looking(outcome, locksAt(page, over));
     if (locks.length && !await confirmed('Save over a lock?', 'Save anyway', holders(locks), over.Session
       ? 'The lock stays with its holder, who may not expect another value, and may overwrite yours. Others who look here for the holder will read your text.'
       : 'This key lists the holders of a semaphore. One that is no longer listed loses its place, and a command that runs under “agent lock” is stopped.')) return;
     if (!dirty()) return;
-    const text = box.value, bytes = typed(), {Flags, crlf} = {...over ?? base, crlf: base.crlf}, onBase = over === base;
+    const text = box.value, bytes = typed(), {Flags} = over ?? base, {crlf} = base, onBase = over === base;
     const settle = () => { sent = sent.filter(other => other !== bytes); };
     sent = [...sent.slice(-3), bytes];
     show(outcome, waiting('Saving…'));
@@ -165,7 +165,7 @@ export function keyPage(page) {
   }
 
   async function remove() {
-    const seen = latest, locks = await locksAt(page, seen);
+    const seen = latest, locks = await looking(outcome, locksAt(page, seen));
     if (!await confirmed(locks.length ? 'Delete this key and break its lock?' : 'Delete this key?', 'Delete key', `“${key}” will be deleted. This cannot be undone.`,
       locks.length > 0 && holders(locks), locks.length > 0 && losesLock)) return;
     deleting = true;

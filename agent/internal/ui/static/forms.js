@@ -4,9 +4,18 @@ import {failure, note, number, size} from './widgets.js';
 
 export const waiting = title => note('busy', title, 'Waiting for the agent to confirm.');
 
+// looking says so while a question is being prepared.
+export async function looking(outcome, facts) {
+  show(outcome, note('busy', 'Looking at what this would affect…'));
+  const found = await facts;
+  show(outcome);
+  return found;
+}
+
 function writeFailure(error, needs) {
   if (error.status === 403) return failure(error, needs);
-  if (error.unsure) return note('bad', 'The change was not confirmed', error.message, 'It may still take effect, and this page will show it if it does.');
+  if (error.unsure) return note('bad', 'The change was not confirmed', error.message, error.advice ?? 'It may still take effect, and this page will show it if it does.');
+  if (error.unanswered) return note('bad', 'Nothing was changed', error.message);
   // The agent and the servers each have their own wording, and both give the size and then the limit.
   const [, has, limit] = error.status === 413 && error.message.match(/\((\d+)(?: bytes\)\D+| > )(\d+) bytes/) || [];
   if (!limit) return note('bad', 'The change was refused', error.message);

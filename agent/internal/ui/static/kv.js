@@ -3,7 +3,7 @@ import {call, named} from './api.js';
 import {confirmed} from './dialog.js';
 import {button, h, show} from './dom.js';
 import {hasDraft} from './drafts.js';
-import {waiting, writer} from './forms.js';
+import {looking, waiting, writer} from './forms.js';
 import {list} from './list.js';
 import {holders, locksUnder} from './locks.js';
 import {watchRights} from './rights.js';
@@ -51,11 +51,10 @@ export function folderPage(page) {
   });
 
   async function remove() {
-    show(outcome);
-    const {data} = await call(named('kv', folder), {query: {keys: '', dc: page.dc}, allow: [404], signal: page.signal});
+    const {data} = await looking(outcome, call(named('kv', folder), {query: {keys: '', dc: page.dc}, allow: [404], signal: page.signal}));
     // A lock that is taken while the question is open calls for the question again.
     for (let known; ;) {
-      const locks = await locksUnder(page, folder), ids = locks.map(lock => `${lock.Session} ${lock.Key}`);
+      const locks = await looking(outcome, locksUnder(page, folder)), ids = locks.map(lock => `${lock.Session} ${lock.Key}`);
       if (known && ids.every(id => known.has(id))) break;
       known = new Set(ids);
       if (!await confirmed(locks.length ? `Delete this folder and break ${count(locks.length, 'lock')}?` : 'Delete this folder?', 'Delete folder',

@@ -2,7 +2,7 @@
 import {call, named} from './api.js';
 import {confirmed} from './dialog.js';
 import {button, h, show} from './dom.js';
-import {waiting, writer} from './forms.js';
+import {looking, waiting, writer} from './forms.js';
 import {list} from './list.js';
 import {byName, capped, count, heading, live, note} from './widgets.js';
 
@@ -31,7 +31,7 @@ export function locksPage(page) {
   let ending;
 
   async function end(session) {
-    const locks = (await locksUnder(page, '').catch(() => null))?.filter(lock => lock.Session === session.ID), delay = Math.min(session.LockDelay / 1e9, 60);
+    const locks = (await looking(outcome, locksUnder(page, '').catch(() => null)))?.filter(lock => lock.Session === session.ID), delay = Math.min(session.LockDelay / 1e9, 60);
     if (!await confirmed('End this session?', 'End session', `It is ${holderOf(lockOf({Session: session.ID}, session))}.`,
       locks?.length > 0 && h('ul.holders', null, capped(locks, 5, lock => h('li', null, h('code', null, lock.Key)))),
       `Every key that it holds will be ${session.Behavior === 'delete' ? 'deleted' : 'released'}${delay ? `, and cannot be locked again for ${delay} s` : ''}. ` +

@@ -3,11 +3,21 @@ import {APIError, call, typing} from './api.js';
 import {confirmed} from './dialog.js';
 import {button, h, show} from './dom.js';
 import {draftOf} from './drafts.js';
-import {form, waiting, writer} from './forms.js';
+import {form, looking, waiting, writer} from './forms.js';
 import {readOnly, rightsPanel, watchRights} from './rights.js';
 import {badge, facts, heading, live, note, nothing} from './widgets.js';
 
 const textOf = (field, object) => field.write?.(object[field.key]) ?? object[field.key] ?? field.options?.[0] ?? '';
+
+// Each datacenter's copy of an object has its own index, and the same hash.
+const versionOf = object => object?.Hash ?? object?.ModifyIndex;
+
+// shownAs gives what a control would hold for an object. A control drops or changes line endings.
+function shownAs({field, input}, object) {
+  const probe = input.cloneNode(true);
+  probe.value = textOf(field, object);
+  return probe.value;
+}
 
 function valueOf(field, text) {
   try {
@@ -47,7 +57,8 @@ function control(page, field, oninput) {
   const attrs = {id: field.key, required: field.required, autocomplete: 'off', spellcheck: 'false', oninput};
   const input = field.options ? h('select', attrs, field.options.map(o => h('option', {value: o}, o))) : h(field.rows ? 'textarea' : 'input', {...attrs, rows: field.rows});
   const label = h('label', null, field.label, field.hint && h('span.muted', null, ` (${field.hint})`), input), cover = h('div.status');
-  return {field, input, label, cover, el: h('div.field', null, label, cover, field.suggest && suggestions(page, input, field.suggest), field.checked && verdict(page, input))};
+  const el = h('div.field', null, label, cover, field.suggest && suggestions(page, input, field.suggest));
+  return {field, input, label, cover, el, verdict: field.checked && verdict(page, input)};
 }
 
 export function objectPage(page, section, kind) {
@@ -59,7 +70,7 @@ export function objectPage(page, section, kind) {
   const rights = id && section === 'tokens' && rightsPanel(page, id);
   // base is the version that the form started from, latest is the newest seen, and sent is what a write that is not confirmed held.
   let base = id ? draft.get()?.base : {}, latest = base, sent, mayWrite = true, revealed = false;
-  const texts = () => controls.map(c => c.input.value), edited = () => base ? controls.filter(c => c.input.value !== textOf(c.field, base).replaceAll('\r\n', '\n')) : [];
+  const texts = () => controls.map(c => c.input.value), edited = () => base ? controls.filter(c => c.input.value !== shownAs(c, base)) : [];
   const fill = values => controls.forEach((c, i) => { if (c.input.value !== values[i]) c.input.value = values[i]; });
   const take = object => { base = object; if (object) fill(controls.map(c => textOf(c.field, object))); };
   const leave = to => { draft.settle(() => true); if (!page.signal.aborted) location.hash = to; };
@@ -67,13 +78,13 @@ export function objectPage(page, section, kind) {
   else take(base);
 
   function update(object) {
-    const moved = latest && object?.ModifyIndex !== latest.ModifyIndex;
+    const moved = latest && versionOf(object) !== versionOf(latest);
     latest = object;
     if (sent === 'deletion' && !object) return leave(listing);
     if (!edited().length) {
       take(object);
       if (moved && !sent) show(outcome, note('plain', `This ${kind.noun} was ${object ? 'changed' : 'deleted'} elsewhere`));
-    } else if (moved && sent && object && edited().every(c => c.input.value === textOf(c.field, object))) saved(object, texts());
+    } else if (moved && sent && object && edited().every(c => c.input.value === shownAs(c, object))) saved(object, texts());
     if (rights) rights.refresh();
     draw();
   }
@@ -93,7 +104,7 @@ export function objectPage(page, section, kind) {
     const current = id ? await get(pathOf(id)) : changes[kind.id] && await get(pathOf(changes[kind.id]));
     if (!id && current) return show(outcome, note('warn', `That ${kind.noun} already exists`, 'It was left as it is.'));
     if (id && !current) return show(outcome, note('warn', 'Not saved', `The ${kind.noun} has been deleted. Your text is still here.`));
-    const clashes = id ? edited().filter(c => ![textOf(c.field, base), c.input.value].includes(textOf(c.field, current))) : [];
+    const clashes = id ? edited().filter(c => ![shownAs(c, base), c.input.value].includes(shownAs(c, current))) : [];
     if (clashes.length && !await confirmed('Overwrite their change?', 'Overwrite with mine', 'While you were editing, someone else changed:',
       clashes.map(c => [h('p', null, h('b', null, c.field.label)), !c.field.secret?.(current[c.field.key]) && h('pre', null, textOf(c.field, current))]))) return show(outcome);
     sent = 'change';
@@ -108,12 +119,13 @@ export function objectPage(page, section, kind) {
   function unlessSeen(error) {
     if (!sent) return {};
     if (!error.unsure) sent = undefined;
-    if (!error.unsure || id) throw error;
-    throw new APIError(409, `${error.message} The ${kind.noun} may have been made all the same: look at the list before you try again.`);
+    if (!id) error.advice = `The ${kind.noun} may have been made all the same. Look at the list before you try again.`;
+    throw error;
   }
 
   async function remove() {
-    if (!await confirmed(`Delete this ${kind.noun}?`, `Delete ${kind.noun}`, `“${kind.name(latest)}” will be deleted. This cannot be undone.`, await kind.loss(latest, get))) return;
+    const name = kind.name(latest), loss = await looking(outcome, kind.loss(latest, get));
+    if (!await confirmed(`Delete this ${kind.noun}?`, `Delete ${kind.noun}`, `“${name}” will be deleted. This cannot be undone.`, loss)) return;
     sent = 'deletion';
     show(outcome, waiting('Deleting…'));
     await call(pathOf(id), {method: 'DELETE', query: {dc: page.dc}}).catch(unlessSeen);
@@ -124,6 +136,7 @@ export function objectPage(page, section, kind) {
     if (edited().length && !await confirmed('Drop your changes?', 'Drop them', 'They have not been saved.')) return;
     if (!id) return leave(listing);
     take(latest);
+    for (const {verdict} of controls) if (verdict) show(verdict);
     show(outcome);
     draw();
   }
@@ -151,13 +164,13 @@ export function objectPage(page, section, kind) {
       show(cover, guarded && h('div.actions', null, reveal(field.label.toLowerCase()), h('span.muted', null, 'It holds a secret.')));
     }
     show(notes, !mayWrite && readOnly(page, `You may not ${id ? 'change this' : 'create a'} ${kind.noun}`, 'acl'),
-      dirty && latest?.ModifyIndex !== base.ModifyIndex && note('warn', `Someone ${latest ? 'changed' : 'deleted'} this ${kind.noun} while you were editing`));
+      dirty && versionOf(latest) !== versionOf(base) && note('warn', `Someone ${latest ? 'changed' : 'deleted'} this ${kind.noun} while you were editing`));
     show(actions, base && mayWrite && h('button.primary', {'data-key': 'Save', 'aria-disabled': String(Boolean(id) && !dirty)}, id ? 'Save' : 'Create'),
       (dirty || !id) && button('button', id ? 'Revert' : 'Cancel', discard),
       id && latest && mayWrite && !kind.permanent?.(latest) && button('button.danger.apart', 'Delete', () => act(remove)));
   }
 
-  const editor = form(() => act(save), [about, notes, fields], outcome, actions), content = h('div.stack', null, editor, rights?.el);
+  const editor = form(() => act(save), [about, notes, fields], controls.map(c => c.verdict), outcome, actions), content = h('div.stack', null, editor, rights?.el);
   const status = id && live(page, 'acl:read', [[pathOf(id), {allow: [404], fresh: true}]], content, update);
   watchRights(page, 'acl', '', found => {
     mayWrite = found.Allowed.includes('write');

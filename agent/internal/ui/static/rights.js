@@ -48,7 +48,7 @@ export function rightsPanel(page, accessor) {
     const {data, error} = await call('acl/explain', {query, signal}).catch(error => ({error}));
     if (signal.aborted) return;
     show(result, error ? failure(error, 'acl:read') : explanation(page, resource, data));
-    if (error?.unsure) setTimeout(refresh, 3000);
+    if (error?.unanswered) setTimeout(refresh, 3000);
   });
   function changed() {
     name.hidden = !named.includes(kind.value);
