@@ -104,7 +104,8 @@ func TestClusterFormsAndFalls(t *testing.T) {
 	b.see("There is no leader")
 	b.until("document.querySelector('#value').value === 'through the outage'")
 	b.press("Cluster")
-	b.see("quorum_lost", "Only a leader can tell")
+	b.see("quorum_lost")
+	b.seeNo("lose a server")
 	b.inspect("lost")
 
 	s[0].Kill()

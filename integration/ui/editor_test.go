@@ -89,9 +89,15 @@ func TestEditorTellsWhatBecameOfAWrite(t *testing.T) {
 	save("twice")
 	deaf.Store(false)
 
+	// A write that is held back cannot be sent again, so it must wait until the page knows the last one's index.
+	muteNext := func() {
+		t.Helper()
+		b.seeNo("…")
+		mute.Store(true)
+	}
 	landLate := func(button, pending string) {
 		t.Helper()
-		mute.Store(true)
+		muteNext()
 		b.fill("#value", "late")
 		b.press(button)
 		b.see(pending)
@@ -103,6 +109,16 @@ func TestEditorTellsWhatBecameOfAWrite(t *testing.T) {
 	}
 	landLate("Save", "Saving…")
 	b.see("Saved")
+
+	// Once the watch has shown a save, the next need not wait for its answer.
+	save("early")
+	muteNext()
+	b.fill("#value", "late")
+	b.press("Save")
+	forwardTo(n).ServeHTTP(httptest.NewRecorder(), <-late)
+	b.see("Saved")
+	save("next")
+	fail <- struct{}{}
 	b.open("/ui/#/kv?new=1")
 	b.fill("#name", "fresh")
 	landLate("Create", "Creating…")

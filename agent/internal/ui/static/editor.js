@@ -92,14 +92,19 @@ export function keyPage(page) {
   const key = page.params.get('key'), draft = draftOf(page, page.href('kv', {key}), key), {outcome, act} = writer('key:write');
   // base is the version that the text box started from, and latest the newest seen. sent has the values
   // that were sent from here, and of whose fate nothing is known yet.
-  let {base, sent = []} = draft.get() ?? {}, latest = base, loaded = false, deleting = false, mayWrite = true, lock;
+  let {base, sent = []} = draft.get() ?? {}, latest = base, loaded = false, deleting = false, mayWrite = true, lock, seenAll;
   const about = h('div'), rights = h('div.status'), conflict = h('div.status', {role: 'alert'}), actions = h('div.actions');
   const box = textBox(() => { show(outcome); draw(); }), label = h('label', null, 'Value', box);
   box.value = draft.get()?.text ?? '';
   const dirty = () => base?.text !== undefined && box.value !== base.text;
   const typed = () => toBytes(box.value, base.crlf);
   const saySaved = () => show(outcome, note('good', dirty() ? 'Saved, without what you typed since' : 'Saved'));
-  const refresh = () => read(page, key).then(update, () => {});
+
+  // refresh gives way to any news that overtakes it.
+  async function refresh() {
+    const before = latest;
+    await read(page, key).then(entry => latest === before && update(entry), () => {});
+  }
 
   function takeLatest() {
     base = latest;
@@ -116,6 +121,7 @@ export function keyPage(page) {
     if (own >= 0) {
       [base, sent] = [entry, sent.slice(own + 1)];
       saySaved();
+      if (!sent.length) seenAll?.();
     } else {
       if (!dirty()) takeLatest();
       // Only the flags or the lock changed, or someone saved this very text: nothing can be lost.
@@ -141,23 +147,25 @@ export function keyPage(page) {
     sent = [...sent.slice(-3), bytes];
     show(outcome, waiting('Saving…'));
     draw();
-    const saved = await put(page, key, bytes, over?.ModifyIndex, Flags).catch(error => {
+    const answer = put(page, key, bytes, over?.ModifyIndex, Flags).catch(error => {
       if (!sent.includes(bytes)) return;
       if (!error.unsure) settle();
       throw error;
     });
+    // The watch may be quicker than the answer.
+    const saved = await Promise.race([answer, new Promise(resolve => { seenAll = resolve; })]);
     if (saved) draft.settle(d => d.text === text);
-    // The watch may have been quicker than the answer.
     if (!sent.includes(bytes)) return;
     settle();
     if (saved) {
       base = latest = {...over ?? {...base, Session: undefined}, bytes, text, crlf, assumed: true};
       saySaved();
       draw();
+      // The watch may be waiting out a failure, and the next save needs this one's index.
+      refresh();
+      return;
     }
-    // The watch may be waiting out a failure, and the next save needs this one's index.
     await refresh();
-    if (saved) return;
     if (!dirty()) return saySaved();
     // What got in first was a write of this page's own, or left the value as it was.
     if (again && onBase && base === latest && base.ModifyIndex !== over.ModifyIndex) return save(base, false);
@@ -165,6 +173,8 @@ export function keyPage(page) {
   }
 
   async function remove() {
+    if (latest.assumed) await looking(outcome, refresh());
+    if (!latest) return;
     const seen = latest, locks = await looking(outcome, locksAt(page, seen));
     if (!await confirmed(locks.length ? 'Delete this key and break its lock?' : 'Delete this key?', 'Delete key', `“${key}” will be deleted. This cannot be undone.`,
       locks.length > 0 && holders(locks), locks.length > 0 && losesLock)) return;

@@ -8,6 +8,7 @@ export const waiting = title => note('busy', title, 'Waiting for the agent to co
 export async function looking(outcome, facts) {
   show(outcome, note('busy', 'Looking at what this would affect…'));
   const found = await facts;
+  if (!outcome.isConnected) throw new Error('The page was left, and its question is not asked on another.');
   show(outcome);
   return found;
 }

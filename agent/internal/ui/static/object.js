@@ -69,7 +69,7 @@ export function objectPage(page, section, kind) {
   const title = h('div'), about = h('div'), notes = h('div.status', {role: 'status'}), actions = h('div.actions'), fields = h('div.stack', null, controls.map(c => c.el));
   const rights = id && section === 'tokens' && rightsPanel(page, id);
   // base is the version that the form started from, latest is the newest seen, and sent is what a write that is not confirmed held.
-  let base = id ? draft.get()?.base : {}, latest = base, sent, mayWrite = true, revealed = false;
+  let base = id ? draft.get()?.base : {}, latest = base, sent, seen, mayWrite = true, revealed = false;
   const texts = () => controls.map(c => c.input.value), edited = () => base ? controls.filter(c => c.input.value !== shownAs(c, base)) : [];
   const fill = values => controls.forEach((c, i) => { if (c.input.value !== values[i]) c.input.value = values[i]; });
   const take = object => { base = object; if (object) fill(controls.map(c => textOf(c.field, object))); };
@@ -92,6 +92,7 @@ export function objectPage(page, section, kind) {
   function saved(object, savedTexts) {
     const typedSince = texts().some((text, i) => text !== savedTexts[i]);
     [base, latest, sent] = [object, object, undefined];
+    seen?.({});
     if (!typedSince) take(object);
     show(outcome, note('good', typedSince ? 'Saved, without what you typed since' : 'Saved'));
   }
@@ -105,11 +106,14 @@ export function objectPage(page, section, kind) {
     if (!id && current) return show(outcome, note('warn', `That ${kind.noun} already exists`, 'It was left as it is.'));
     if (id && !current) return show(outcome, note('warn', 'Not saved', `The ${kind.noun} has been deleted. Your text is still here.`));
     const clashes = id ? edited().filter(c => ![shownAs(c, base), c.input.value].includes(shownAs(c, current))) : [];
+    if (clashes.length && page.signal.aborted) return;
     if (clashes.length && !await confirmed('Overwrite their change?', 'Overwrite with mine', 'While you were editing, someone else changed:',
       clashes.map(c => [h('p', null, h('b', null, c.field.label)), !c.field.secret?.(current[c.field.key]) && h('pre', null, textOf(c.field, current))]))) return show(outcome);
     sent = 'change';
     const body = JSON.stringify({...current, SecretID: undefined, ...changes});
-    const {data} = await call(id ? pathOf(id) : kind.one, {method: 'PUT', query: {dc: page.dc}, body}).catch(unlessSeen);
+    const answer = call(id ? pathOf(id) : kind.one, {method: 'PUT', query: {dc: page.dc}, body}).catch(unlessSeen);
+    // The watch may be quicker than the answer.
+    const {data} = await Promise.race([answer, new Promise(resolve => { seen = resolve; })]);
     if (!id) return leave(addressOf(data[kind.id]));
     draft.settle(d => d.texts.every((text, i) => text === typed[i]));
     if (data) saved(data, typed);

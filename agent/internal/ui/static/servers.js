@@ -46,37 +46,34 @@ function callers({Seconds, Servers, Agents, Tokens, Calls}) {
     ranking('Agent', Agents), ranking('Token', Tokens), h('details', null, h('summary', null, 'By kind of call'), ranking('Call', Calls))];
 }
 
+// panel is a card that shows a route's data, or why there is none.
+function panel(tag, title, draw) {
+  const body = h('div'), el = h(tag, {hidden: true}, h('h2', null, title), body);
+  function report({data, error}) {
+    if (error?.status === 0) return;
+    el.hidden = false;
+    show(body, error ? unavailable(error) : draw(data));
+  }
+  return {el, report};
+}
+
 export function serverPanels(page) {
   const {signal} = page;
-  const panel = title => {
-    const body = h('div', null, h('p.muted', null, 'Loading…'));
-    return {el: h(title === 'Backup' ? 'section.card' : 'section.card.panels', null, h('h2', null, title), body), body};
-  };
-  const [health, backups, top] = ['Servers', 'Backup', 'Heaviest callers'].map(panel);
-  // What the last leader said is no longer true, and no other can be asked.
-  const ofLeader = ({body}, draw) => ({data, error}) => {
-    if (!agent.leaderless && error?.status !== 0) show(body, error ? unavailable(error) : draw(data));
-  };
-  const noLeader = () => { if (agent.leaderless) for (const {body} of [health, backups]) show(body, h('p.muted', null, 'Only a leader can tell, and there is none.')); };
-  // Such a read would wait for an election, and hold one of the browser's connections meanwhile.
-  const leaders = {signal, every, unless: () => agent.leaderless};
-  agent.addEventListener('change', noLeader, {signal});
-  noLeader();
+  const health = panel('section.card.panels', 'Servers', data => servers(page, data));
+  const backups = panel('section.card', 'Backup', backup), top = panel('section.card.panels', 'Heaviest callers', callers);
+  // What the last leader said is no longer true. Asking would wait for an election, and hold a connection meanwhile.
+  const ofLeader = {signal, every, unless: () => agent.leaderless};
+  agent.addEventListener('change', () => { if (agent.leaderless) health.el.hidden = backups.el.hidden = true; }, {signal});
 
-  const drawHealth = ofLeader(health, data => servers(page, data));
   let older = false;
-  poll('operator/autopilot/health', {...leaders, allow: [429], unless: () => !older || agent.leaderless},
-    result => drawHealth(result.data || result.error ? result : {error: {message: result.text}}));
-  poll('operator/autopilot/state', leaders, result => {
+  poll('operator/autopilot/state', ofLeader, result => {
     older = Boolean(result.error?.tooOld);
-    if (!older) drawHealth(result);
+    if (!older) health.report(result);
   });
-  poll('operator/backup', leaders, result => {
-    backups.el.hidden = [404, 501].includes(result.error?.status);
-    ofLeader(backups, backup)(result);
-  });
-  poll('operator/top', {signal, every, query: {limit: mostCallers}}, ({data, error}) => {
-    if (error?.status !== 0) show(top.body, error ? unavailable(error) : callers(data));
-  });
+  // Its status 429 is that of an unhealthy cluster, unless it comes with no JSON.
+  poll('operator/autopilot/health', {...ofLeader, allow: [429], unless: () => !older || agent.leaderless},
+    result => health.report(result.data || result.error ? result : {error: {message: result.text}}));
+  poll('operator/backup', ofLeader, result => result.error?.tooOld || backups.report(result));
+  poll('operator/top', {signal, every, query: {limit: mostCallers}}, top.report);
   return {health: health.el, backups: backups.el, top: top.el};
 }
