@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+	"sort"
 	"strings"
 	"time"
 
@@ -109,11 +110,12 @@ func (s *System) rulesOf(c *dispatch.Context, t *model.ACLToken, resource acl.Re
 			}
 		}
 	}
-	slices.SortStableFunc(found, func(a, b sourced) int {
+	sort.SliceStable(found, func(i, j int) bool {
+		a, b := &found[i], &found[j]
 		if resource != "" {
-			return acl.ByPrecedence(a.Rule, b.Rule)
+			return acl.ByPrecedence(a.Rule, b.Rule) < 0
 		}
-		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Name, b.Name), acl.ByPrecedence(a.Rule, b.Rule))
+		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Name, b.Name), acl.ByPrecedence(a.Rule, b.Rule)) < 0
 	})
 	rules := make([]model.ACLRule, len(found))
 	for i, r := range found {

@@ -3,6 +3,7 @@ package endpoint
 import (
 	"maps"
 	"slices"
+	"sort"
 	"strings"
 
 	"example.com/muster/internal/acl"
@@ -88,6 +89,6 @@ func kvLocks(c *dispatch.Context, prefix string) ([]model.Lock, uint64, error) {
 		}
 		locks = append(locks, lock)
 	}
-	slices.SortFunc(locks, func(a, b model.Lock) int { return strings.Compare(a.Key, b.Key) })
+	sort.Slice(locks, func(i, j int) bool { return locks[i].Key < locks[j].Key })
 	return locks, index, nil
 }
