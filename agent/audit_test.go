@@ -109,6 +109,7 @@ func startAudit(t testing.TB) *audit {
 	a.seed("PUT", "/v1/event/fire/canary", "canary")
 	a.seed("PUT", "/v1/coordinate/update", `{"Node":"bird","Segment":"","Coord":`+auditCoordinate+`}`)
 	a.session = a.seed("PUT", "/v1/session/create", `{"Name":"canary","Node":"bird","NodeChecks":[]}`)
+	a.seed("PUT", "/v1/kv/bird/canary?acquire="+a.session, "canary")
 	a.query = a.seed("POST", "/v1/query", `{"Name":"bird","Service":{"Service":"bird","Tags":["canary"]}}`)
 	a.policy = a.seed("PUT", "/v1/acl/policy", `{"Name":"canary"}`)
 	a.role = a.seed("PUT", "/v1/acl/role", `{"Name":"canary"}`)
@@ -222,6 +223,9 @@ func (a *audit) routeSamples() map[string]routeSample {
 		"PUT /v1/session/create": {body: `{"Node":"bird","NodeChecks":[]}`}, "PUT /v1/session/destroy/*": {rest: a.session}, "PUT /v1/session/renew/*": {rest: a.session},
 		"GET /v1/session/info/*": {rest: a.session, want: hidden}, "GET /v1/session/node/*": one, "GET /v1/session/list": list,
 		"PUT /v1/event/fire/*": bird, "GET /v1/event/list": list,
+
+		"GET /v1/health/summary": list, "GET /v1/session/locks": list,
+		"GET /v1/acl/explain": {rest: "?accessor=" + a.token}, "POST /v1/acl/check-rules": {body: `{"Rules":""}`},
 
 		"GET /v1/acl/tokens": {}, "PUT /v1/acl/token": {body: "{}"}, "GET /v1/acl/token/self": {want: own},
 		"GET /v1/acl/token/*": {rest: a.token}, "PUT /v1/acl/token/*": {rest: a.token, body: "{}"}, "DELETE /v1/acl/token/*": {rest: a.token},
@@ -394,6 +398,9 @@ func (a *audit) callSamples() []callSample {
 		writeSample(calls.SessionCreate, model.Session{Node: "bird"}), writeSample(calls.SessionDestroy, a.session), writeSample(calls.SessionRenew, a.session),
 		readSample(calls.SessionInfo, a.session, hidden), readSample(calls.SessionsOfNode, "bird", hidden), readSample(calls.SessionList, none, hidden),
 		readSample(calls.EventFire, calls.FireRequest{Name: "new"}, refused),
+
+		readSample(calls.HealthSummary, none, hidden), readSample(calls.KVLocks, "", hidden), readSample(calls.ACLCheckRules, "", refused),
+		readSample(calls.ACLExplain, calls.ACLExplainRequest{AccessorID: a.token}, refused), readSample(calls.ACLExplain, calls.ACLExplainRequest{}, own),
 
 		readSample(calls.RaftConfiguration, none, refused), writeSample(calls.RaftRemovePeer, calls.PeerRequest{Peer: "bird"}), writeSample(calls.RaftTransferLeader, calls.PeerRequest{}),
 		readSample(calls.AutopilotGet, none, refused), writeSample(calls.AutopilotSet, calls.AutopilotRequest{}), readSample(calls.AutopilotHealth, none, refused),

@@ -12,6 +12,7 @@ import (
 	"example.com/muster/agent/internal/kvapi"
 	"example.com/muster/agent/internal/metricsapi"
 	"example.com/muster/agent/internal/operatorapi"
+	"example.com/muster/agent/internal/overviewapi"
 	"example.com/muster/agent/internal/pprofapi"
 	"example.com/muster/agent/internal/serviceapi"
 	"example.com/muster/agent/internal/snapshotapi"
@@ -52,6 +53,7 @@ func (a *Agent) routes() []httpapi.Route {
 		snapshotapi.Routes(snapshotapi.Options{Server: c.Server, Logger: a.log}),
 		metricsapi.Routes(metricsapi.Options{Node: name, Metrics: a.metrics}),
 		pprofapi.Routes(c.HTTP.EnableDebug),
+		overviewapi.Routes(c.ACL.Enabled),
 		ui.Routes(c.HTTP.UI),
 	)
 }

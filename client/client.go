@@ -129,6 +129,7 @@ func (c *Client) Standing() standing.Standing {
 	names := map[string]string{}
 	for _, s := range servers {
 		st.Phase, st.ServersExpected, names[s.RaftID] = standing.Joined, max(st.ServersExpected, s.Expect), s.Name
+		st.Servers = append(st.Servers, s.Name)
 	}
 	reports := c.monitor.Reports()
 	for _, r := range reports {

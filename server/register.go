@@ -48,6 +48,8 @@ func (s *Server) register() []duty {
 	endpoint.RegisterTxn(d, o.Txn)
 	endpoint.RegisterSessions(d, endpoint.SessionOptions{MinTTL: o.SessionTTLMin, Renew: sessions.Renew})
 	endpoint.RegisterCatalog(d, catalog)
+	endpoint.RegisterOverview(d, o.Txn.KV)
+	acls.RegisterExplain(d)
 	endpoint.RegisterQueries(d, endpoint.QueryOptions{CatalogOptions: catalog, Logger: s.log})
 	endpoint.RegisterCoordinates(d, endpoint.CoordinateOptions{Queue: coordinates.Queue, WAN: s.wanCoordinates})
 	endpoint.RegisterEvent(d, func(name string, payload []byte) error { return s.lan.Serf().UserEvent(name, payload, false) })

@@ -34,7 +34,7 @@ func (s *Server) clusterStanding() standing.Standing {
 			st.ServersExpected = max(st.ServersExpected, m.Expect)
 		}
 	}
-	st.ServersAlive = len(names)
+	st.ServersAlive, st.Servers = len(names), names
 	if f.Phase == formation.PhaseFormed {
 		s.judgeQuorum(&st)
 	} else {

@@ -70,6 +70,7 @@ type Loop struct {
 	dials    dialer
 	standing standing.Standing
 	story    story
+	roll     roll
 
 	// began is when the present sources were first given, which is where retry_max counts from.
 	began      time.Time
@@ -195,6 +196,7 @@ func (l *Loop) step(ctx context.Context) (time.Duration, error) {
 	// Dividing, because Max × Interval overflows when a huge retry_max stands for "for ever".
 	spent := l.opts.Max > 0 && now.Sub(l.began)/time.Duration(l.opts.Max) >= l.opts.Interval
 	l.failed = spent && len(l.sources) > 0 && !l.everMet && l.discovered && !slices.ContainsFunc(l.sources, (*sourceState).unasked)
+	l.roll.call(now, st)
 	status := l.status(now)
 	d := Diagnose(status)
 	if l.story.tell(now, status, d, l.discovered) {

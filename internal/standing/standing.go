@@ -25,6 +25,8 @@ type Standing struct {
 	ServersAlive    int
 	ServersExpected int
 	ClusterID       string
+	// Servers names the live servers of the datacenter.
+	Servers []string
 	// Leader is the leader's name, if one is known.
 	Leader string
 	// Waiting says what the agent waits for, where that is no fault.

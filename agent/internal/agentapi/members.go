@@ -128,6 +128,8 @@ type JoinReport struct {
 	// Diagnosis has an empty Reason when all is well.
 	Diagnosis retryjoin.Finding
 	Timeline  []retryjoin.Event
+	// ServerEvents is empty for the WAN pool.
+	ServerEvents []retryjoin.ServerEvent
 }
 
 func (o Options) joinStatus(c *httpapi.Call) error {
@@ -136,5 +138,5 @@ func (o Options) joinStatus(c *httpapi.Call) error {
 		return err
 	}
 	status := pool.Loop.Status()
-	return httpapi.SendJSON(c, JoinReport{status, retryjoin.Diagnose(status), pool.Loop.Timeline()})
+	return httpapi.SendJSON(c, JoinReport{status, retryjoin.Diagnose(status), pool.Loop.Timeline(), pool.Loop.ServerEvents()})
 }
