@@ -109,7 +109,7 @@ func storeObject(tx *db.Tx, o model.CopiedObject) error {
 		if _, err := copiedMethod(tx, rule.AuthMethod); err != nil {
 			return err
 		}
-		rule.RaftIndex = aclStamp(tx, cmp.Or(aclRules.Get(tx, rule.ID), &model.ACLBindingRule{}).CreateIndex)
+		rule.RaftIndex = stamp(tx, cmp.Or(aclRules.Get(tx, rule.ID), &model.ACLBindingRule{}).CreateIndex)
 		aclRules.Put(tx, &rule)
 		return nil
 	case o.Kind == model.CopyToken && o.Token != nil && o.Token.AccessorID == o.ID && o.Token.SecretID != "":
@@ -152,7 +152,7 @@ func storeMethod(tx *db.Tx, m model.ACLAuthMethod, v model.CopyVersion) error {
 			aclRemove(tx, model.ACLRef{Kind: model.ACLKindToken, ID: t.AccessorID})
 		}
 	}
-	m.RaftIndex = aclStamp(tx, cmp.Or(ACLAuthMethod(tx, m.Name), &model.ACLAuthMethod{}).CreateIndex)
+	m.RaftIndex = stamp(tx, cmp.Or(ACLAuthMethod(tx, m.Name), &model.ACLAuthMethod{}).CreateIndex)
 	aclMethods.Put(tx, &m)
 	return nil
 }
