@@ -10,6 +10,7 @@ import (
 	"example.com/muster/agent/internal/autocert"
 	"example.com/muster/agent/internal/events"
 	"example.com/muster/client"
+	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"

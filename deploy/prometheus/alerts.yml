@@ -123,3 +123,10 @@ groups:
         annotations:
           summary: "The certificate of {{ $labels.instance }} ends within 14 days"
           description: "Replace it, and run 'agent reload'."
+      - alert: MusterAgentTrouble
+        expr: consul_agent_troubles{reason=~"audit_failing|reload_failed|certificate_invalid"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} reports {{ $labels.reason }}"
+          description: "Run 'agent info' there: health names the file and the fix."

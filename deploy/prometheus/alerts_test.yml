@@ -211,3 +211,15 @@ tests:
             exp_annotations:
               summary: "The certificate of a ends within 14 days"
               description: "Replace it, and run 'agent reload'."
+  - interval: 1m
+    input_series:
+      - {series: 'consul_agent_troubles{instance="a",reason="audit_failing"}', values: 1x40}
+      - {series: 'consul_agent_troubles{instance="b",reason="audit_failing"}', values: 0x40}
+    alert_rule_test:
+      - alertname: MusterAgentTrouble
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "a", reason: "audit_failing"}
+            exp_annotations:
+              summary: "a reports audit_failing"
+              description: "Run 'agent info' there: health names the file and the fix."
