@@ -17,6 +17,8 @@ import (
 type dataset struct {
 	kind  string
 	count int
+	// distinct is how many different reads there are.
+	distinct int
 	// perTxn items fit in one transaction.
 	perTxn int
 	// operations stores item i.
@@ -26,7 +28,7 @@ type dataset struct {
 
 func keyData(count int) dataset {
 	return dataset{
-		kind: "keys", count: count, perTxn: 128, read: getRequest,
+		kind: "keys", count: count, distinct: count, perTxn: 128, read: getRequest,
 		operations: func(i int) string {
 			return fmt.Sprintf(`{"KV":{"Verb":"set","Key":%q,"Value":%q}}`, readKey(i), encodedValue(i))
 		},
@@ -46,7 +48,7 @@ func instanceData(count int) dataset {
 		return fmt.Sprintf("127.%d.%d.%d", 1+i/perNode>>16, byte(i/perNode>>8), byte(i/perNode))
 	}
 	return dataset{
-		kind: "instances", count: services * instances, perTxn: 6 * perNode,
+		kind: "instances", count: services * instances, distinct: services, perTxn: 6 * perNode,
 		operations: func(i int) (ops string) {
 			if i%perNode == 0 {
 				ops = fmt.Sprintf(`{"Node":{"Verb":"set","Node":{"Node":"n%d","Address":%q}}},`, i/perNode, address(i))
@@ -123,9 +125,14 @@ func (b *bench) grow(ctx context.Context, p cluster.Product, d dataset, sizes, l
 		return err
 	}
 	full := largestServer(c)
-	for i, build := range []func(int) load.Request{d.read, d.write} {
-		name := []string{"read", "write"}[i]
-		result, err := b.apply(ctx, c, fmt.Sprint(d.kind, "-", d.count, "-", name), d.sample(build))
+	for i, build := range []func(int) load.Request{d.read, d.read, d.write} {
+		name := []string{"first reads", "read", "write"}[i]
+		if name == "read" {
+			if err := c.Entry.HTTP().Each(ctx, d.distinct, 64, d.read); err != nil {
+				return fmt.Errorf("reading each once: %w", err)
+			}
+		}
+		result, err := b.apply(ctx, c, fmt.Sprint(d.kind, "-", d.count, "-", strings.Fields(name)[0]), d.sample(build))
 		if err != nil {
 			return err
 		}

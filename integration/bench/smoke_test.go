@@ -41,7 +41,7 @@ func TestCommand(t *testing.T) {
 		{"consul", compare + " -products tuned", 17 + 9},
 		{"etcd", compare + " -products etcd", 4 + 1},
 		{"bare", compare + " -products bare", 5 + 4},
-		{"scale", "scale -keys 300 -instances 100" + tiny, 2 + 4},
+		{"scale", "scale -keys 300 -instances 100" + tiny, 2 + 6},
 		{"overload", "overload -products muster -only lists,patterns,deaf -keys 300 -instances 50 -duration 1s", 1},
 		{"changes", "changes -products muster -only tokens,crowd,prefix -keys 300 -instances 50 -watchers 20 -idle 0", 5},
 		{"steady", "steady" + tiny, 1},

@@ -3,15 +3,16 @@ package awsproof
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
+
+	"example.com/muster/internal/lazyre"
 )
 
 const iamName = `[\w+=,.@-]{1,128}`
 
 var (
-	callerARN = regexp.MustCompile(`^arn:(aws[a-z-]*):(?:sts::([0-9]{12}):assumed-role/(` + iamName + `)/(` + iamName + `)|iam::([0-9]{12}):user/(?:[!-~]*/)?(` + iamName + `))$`)
-	uniqueID  = regexp.MustCompile(`^\w{1,128}$`)
+	callerARN = lazyre.New(`^arn:(aws[a-z-]*):(?:sts::([0-9]{12}):assumed-role/(` + iamName + `)/(` + iamName + `)|iam::([0-9]{12}):user/(?:[!-~]*/)?(` + iamName + `))$`)
+	uniqueID  = lazyre.New(`^\w{1,128}$`)
 )
 
 // Caller is a role's session or, if Session is empty, a user.
@@ -23,13 +24,13 @@ type Caller struct {
 
 // ParseCaller reads the three fields of STS's answer, which must agree.
 func ParseCaller(arn, userID, account string) (Caller, error) {
-	m := callerARN.FindStringSubmatch(arn)
+	m := callerARN().FindStringSubmatch(arn)
 	if m == nil {
 		return Caller{}, fmt.Errorf("%.200q is neither an IAM role's session nor an IAM user", arn)
 	}
 	id, session, _ := strings.Cut(userID, ":")
 	c := Caller{Partition: m[1], Account: m[2] + m[5], Name: m[3] + m[6], Session: m[4], ID: id}
-	if c.Account != account || c.Session != session || !uniqueID.MatchString(id) {
+	if c.Account != account || c.Session != session || !uniqueID().MatchString(id) {
 		return Caller{}, errors.New("the ARN, the account and the user ID in the answer of STS disagree")
 	}
 	return c, nil

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"example.com/muster/internal/lazyre"
 )
 
 const (
@@ -28,7 +29,7 @@ type Archive struct {
 	CRC uint32
 }
 
-var ownName = regexp.MustCompile(`^muster-(\d{10,18})-\d{8}T\d{6}Z-(\d{1,18})-([0-9a-f]{8})\.snap(\.age)?$`)
+var ownName = lazyre.New(`^muster-(\d{10,18})-\d{8}T\d{6}Z-(\d{1,18})-([0-9a-f]{8})\.snap(\.age)?$`)
 
 // Name is what a server calls an archive.
 func Name(serial uint64, at time.Time, index uint64, crc uint32, encrypted bool) string {
@@ -42,7 +43,7 @@ func Name(serial uint64, at time.Time, index uint64, crc uint32, encrypted bool)
 // Describe reads what an object's name says. It reports false if that is no archive's name.
 func Describe(o Object) (Archive, bool) {
 	a := Archive{Object: o}
-	if parts := ownName.FindStringSubmatch(o.Name); parts != nil {
+	if parts := ownName().FindStringSubmatch(o.Name); parts != nil {
 		// The pattern admits only numbers that fit.
 		a.Serial, _ = strconv.ParseUint(parts[1], 10, 64)
 		a.Index, _ = strconv.ParseUint(parts[2], 10, 64)

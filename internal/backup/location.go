@@ -4,10 +4,11 @@ import (
 	"errors"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
+
+	"example.com/muster/internal/lazyre"
 )
 
 const (
@@ -19,12 +20,12 @@ const (
 type Location struct{ Bucket, Path string }
 
 var (
-	anyScheme  = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]+://`)
-	bucketName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{1,253}[A-Za-z0-9]$`)
+	anyScheme  = lazyre.New(`^[A-Za-z][A-Za-z0-9+.-]+://`)
+	bucketName = lazyre.New(`^[A-Za-z0-9][A-Za-z0-9._-]{1,253}[A-Za-z0-9]$`)
 )
 
 // IsRemote reports whether text is meant as an address, and not as a file's name.
-func IsRemote(text string) bool { return anyScheme.MatchString(text) }
+func IsRemote(text string) bool { return anyScheme().MatchString(text) }
 
 // Parse reads s3://BUCKET/PATH, or a path, which it makes absolute. Its errors complete a sentence about text, and never quote it.
 func Parse(text string) (Location, error) {
@@ -41,7 +42,7 @@ func Parse(text string) (Location, error) {
 	key = strings.TrimRight(key, "/")
 	odd := func(part string) bool { return part == "" || part == "." || part == ".." }
 	switch {
-	case !bucketName.MatchString(name):
+	case !bucketName().MatchString(name):
 		return Location{}, errors.New("must name a bucket after s3://, with no credentials or port")
 	case strings.ContainsAny(key, "?#"):
 		return Location{}, errors.New("takes no options after ? or #; the region and the endpoint have settings of their own")

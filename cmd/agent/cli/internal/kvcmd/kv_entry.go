@@ -9,10 +9,10 @@ import (
 	"io"
 	"math"
 	"math/big"
-	"regexp"
 	"strconv"
 	"strings"
 
+	"example.com/muster/internal/lazyre"
 	"example.com/muster/internal/model"
 )
 
@@ -66,7 +66,7 @@ func (e kvImported) explain(err error) error {
 }
 
 // kvDecimal bounds the digits and the exponent, and with them the work of reading a number exactly.
-var kvDecimal = regexp.MustCompile(`^-?\d{1,40}(\.\d{1,40})?([eE][-+]?\d{1,3})?$`)
+var kvDecimal = lazyre.New(`^-?\d{1,40}(\.\d{1,40})?([eE][-+]?\d{1,3})?$`)
 
 // kvParseFlags reads a whole number in any decimal spelling, quoted or not. A float64 would round it.
 func kvParseFlags(raw json.RawMessage) (flags uint64, ok bool) {
@@ -75,7 +75,7 @@ func kvParseFlags(raw json.RawMessage) (flags uint64, ok bool) {
 		return flags, true
 	}
 	_ = json.Unmarshal(raw, &text) // it changes only if it is a string
-	if text = strings.TrimSpace(text); !kvDecimal.MatchString(text) {
+	if text = strings.TrimSpace(text); !kvDecimal().MatchString(text) {
 		return 0, false
 	}
 	n, ok := new(big.Rat).SetString(text)
