@@ -1,6 +1,10 @@
 AWSTemplateFormatVersion: "2010-09-09"
 Description: Muster on EC2. Servers, Linux clients and Windows clients, each in an Auto Scaling group.
 
+Metadata:
+  # The linter tries ClusterSecretArn's empty default in a policy, which the rule ClosingNeedsASecret prevents.
+  cfn-lint: {config: {ignore_checks: [W1030]}}
+
 Parameters:
   VpcId:
     Type: AWS::EC2::VPC::Id
@@ -11,6 +15,23 @@ Parameters:
     Type: Number
     Default: 3
     AllowedValues: [3, 5]
+  Security:
+    Type: String
+    Default: closed
+    AllowedValues: [closed, open, closing-1, closing-2]
+    Description: A stack that is open must go through closing-1 and closing-2 to closed, as docs/aws.md says.
+  ClusterSecretArn:
+    Type: String
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:secretsmanager:[a-z0-9-]+:[0-9]{12}:secret:[A-Za-z0-9/_+=.@-]+-[A-Za-z0-9]{6})?"
+    ConstraintDescription: must be a secret's whole ARN, and not its name or its value
+    Description: The Secrets Manager secret that holds the file from 'agent secret create'. Only servers may read it.
+  ClusterPin:
+    Type: String
+    Default: ""
+    AllowedPattern: "(sha256:[0-9a-f]{64}(,sha256:[0-9a-f]{64})*)?"
+    ConstraintDescription: must be what 'agent secret pin' prints, with commas between several
+    Description: That secret's public pin, by which clients know the servers.
   SessionManager:
     Type: String
     Default: "true"
@@ -50,11 +71,40 @@ Parameters:
     Type: AWS::SSM::Parameter::Value<AWS::EC2::Image::Id>
     Default: /aws/service/ami-windows-latest/Windows_Server-2022-English-Full-Base
 
+Rules:
+  # This also stops an update that would close an open stack by default, and so split its cluster.
+  ClosingNeedsASecret:
+    RuleCondition: !Not [!Equals [!Ref Security, open]]
+    Assertions:
+      - Assert: !Not [!Or [!Equals [!Ref ClusterSecretArn, ""], !Equals [!Ref ClusterPin, ""]]]
+        AssertDescription: >-
+          A new stack needs ClusterSecretArn and ClusterPin. To update a stack that was made without them,
+          set Security=open instead. See docs/aws.md.
+  # An update keeps the stack's earlier value.
+  ReleaseKnowsTheConfig:
+    Assertions:
+      - Assert: !Not [!Equals [!Ref Version, 0.1.0]]
+        AssertDescription: Release 0.1.0 cannot read the config that this template writes. Set Version to a later one.
+
+Mappings:
+  # What the servers leave open, so that they still speak to agents of the stage before.
+  Stages:
+    open:
+      Relaxed: "# Everything is open."
+    closing-1:
+      Relaxed: 'acl { default_policy = "allow" } tls { internal_rpc { verify_incoming = false, verify_outgoing = false, verify_server_hostname = false } }'
+    closing-2:
+      Relaxed: 'acl { default_policy = "allow" } tls { internal_rpc { verify_incoming = false } }'
+    closed:
+      Relaxed: "# Nothing is left open."
+
 Conditions:
+  ServersHaveSecret: !Not [!Equals [!Ref Security, open]]
+  ClientsHaveKey: !Or [!Equals [!Ref Security, open], !Equals [!Ref Security, closing-1]]
   WithSessionManager: !Equals [!Ref SessionManager, "true"]
 
 Resources:
-  # 32 letters and digits are the base64 of a 24-byte key.
+  # 32 letters and digits are the base64 of a 24-byte key. In a closed stack, the servers hand it to the clients.
   GossipKey:
     Type: AWS::SecretsManager::Secret
     DeletionPolicy: Delete
@@ -62,6 +112,42 @@ Resources:
     Properties:
       Description: Muster's gossip key
       GenerateSecretString: {PasswordLength: 32, ExcludePunctuation: true}
+
+  # Kept when the stack goes. An archive holds every key and token.
+  Backups:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+      PublicAccessBlockConfiguration: {BlockPublicAcls: true, BlockPublicPolicy: true, IgnorePublicAcls: true, RestrictPublicBuckets: true}
+      OwnershipControls:
+        Rules: [{ObjectOwnership: BucketOwnerEnforced}]
+      # What a server deletes can be had back for three days. Current objects must never expire.
+      VersioningConfiguration: {Status: Enabled}
+      LifecycleConfiguration:
+        Rules:
+          - Status: Enabled
+            NoncurrentVersionExpiration: {NoncurrentDays: 3}
+            ExpiredObjectDeleteMarker: true
+
+  BackupsPolicy:
+    Type: AWS::S3::BucketPolicy
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      Bucket: !Ref Backups
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Backups.Arn, !Sub "${Backups.Arn}/*"]
+            Condition:
+              Bool: {"aws:SecureTransport": "false"}
 
   MemberSecurityGroup:
     Type: AWS::EC2::SecurityGroup
@@ -99,6 +185,51 @@ Resources:
       FromPort: 8300
       ToPort: 8300
 
+  ServerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: ec2.amazonaws.com}}
+      ManagedPolicyArns: !If
+        - WithSessionManager
+        - [!Sub "arn:${AWS::Partition}:iam::aws:policy/AmazonSSMManagedInstanceCore"]
+        - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: muster
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: ec2:DescribeInstances
+                Resource: "*"
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/${Prefix}muster_*
+              - Effect: Allow
+                Action: cloudformation:SignalResource
+                Resource: !Ref AWS::StackId
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Ref GossipKey
+              - !If
+                - ServersHaveSecret
+                - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref ClusterSecretArn}
+                - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Backups.Arn
+              - Effect: Allow
+                Action: ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]
+                Resource: !Sub ${Backups.Arn}/muster/*
+
+  ServerProfile:
+    Type: AWS::IAM::InstanceProfile
+    Properties:
+      Roles: [!Ref ServerRole]
+
+  # The clients' role. Only EC2 may assume it, so its session's name is the instance's ID.
   InstanceRole:
     Type: AWS::IAM::Role
     Properties:
@@ -119,11 +250,15 @@ Resources:
                 Action: ec2:DescribeInstances
                 Resource: "*"
               - Effect: Allow
-                Action: secretsmanager:GetSecretValue
-                Resource: !Ref GossipKey
-              - Effect: Allow
                 Action: s3:GetObject
                 Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/${Prefix}muster_*
+              - Effect: Allow
+                Action: cloudformation:SignalResource
+                Resource: !Ref AWS::StackId
+              - !If
+                - ClientsHaveKey
+                - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref GossipKey}
+                - !Ref AWS::NoValue
 
   InstanceProfile:
     Type: AWS::IAM::InstanceProfile
@@ -137,35 +272,73 @@ Resources:
         ImageId: !Ref LinuxImageId
         InstanceType: !Ref LinuxInstanceType
         IamInstanceProfile:
-          Arn: !GetAtt InstanceProfile.Arn
+          Arn: !GetAtt ServerProfile.Arn
         SecurityGroupIds: [!GetAtt MemberSecurityGroup.GroupId]
         MetadataOptions: {HttpEndpoint: enabled, HttpTokens: required, HttpPutResponseHopLimit: 2}
         BlockDeviceMappings:
           - DeviceName: /dev/xvda
             Ebs: {VolumeType: gp3, VolumeSize: 30, Encrypted: true}
         UserData:
-          Fn::Base64: !Sub |
-            #!/bin/bash
-            set -euo pipefail
-            arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
-            aws s3 cp --region ${AWS::Region} "s3://${Bucket}/${Prefix}muster_${Version}_linux_$arch.rpm" /root/muster.rpm
-            rpm --install /root/muster.rpm
-            install -m 0640 -g muster /dev/null /etc/muster.d/gossip.key
-            aws secretsmanager get-secret-value --region ${AWS::Region} --secret-id '${GossipKey}' \
-              --query SecretString --output text >/etc/muster.d/gossip.key
-            cat >/etc/muster.d/stack.hcl <<'EOF'
-            server = true
-            bootstrap_expect = ${ServerCount}
-            ui = true
-            advertise_from = "ec2"
-            encrypt_file = "/etc/muster.d/gossip.key"
-            retry_join = ["provider=aws region=${AWS::Region} tag_key=muster-servers tag_value=${AWS::StackName}"]
-            EOF
-            systemctl enable --now muster
+          Fn::Base64: !Sub
+            - |
+              #!/bin/bash
+              set -euo pipefail
+              export AWS_DEFAULT_REGION=${AWS::Region}
+              security=${Security} instance=$(cloud-init query instance_id) status=FAILURE
+              # A stack that is already complete refuses the signal.
+              trap 'aws cloudformation signal-resource --stack-name ${AWS::StackName} --logical-resource-id Servers \
+                --unique-id "$instance" --status "$status" || true' EXIT
+              arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+              aws s3 cp "s3://${Bucket}/${Prefix}muster_${Version}_linux_$arch.rpm" /root/muster.rpm
+              # The SSM agent holds rpm's lock while it updates itself.
+              tries=0
+              until rpm --install /root/muster.rpm; do
+                ((++tries < 60)) || exit 1
+                sleep 5
+              done
+              fetch() {
+                install -m 0640 -g muster /dev/null "$2"
+                aws secretsmanager get-secret-value --secret-id "$1" --query SecretString --output text >"$2"
+              }
+              fetch '${GossipKey}' /etc/muster.d/gossip.key
+              cat >/etc/muster.d/stack.hcl <<'EOF'
+              server = true
+              bootstrap_expect = ${ServerCount}
+              ui = true
+              encrypt_file = "/etc/muster.d/gossip.key"
+              advertise_from = "ec2"
+              retry_join = ["provider=aws region=${AWS::Region} tag_key=muster-servers tag_value=${AWS::StackName}"]
+              backup {
+                target = "s3://${Backups}/muster"
+                s3_region = "${AWS::Region}"
+                restore_when_empty = true
+              }
+              EOF
+              if [ "$security" != open ]; then
+                fetch '${ClusterSecretArn}' /etc/muster.d/cluster.secret
+                cat >>/etc/muster.d/stack.hcl <<'EOF'
+              cluster_secret_file = "/etc/muster.d/cluster.secret"
+              acl {
+                auth_method {
+                  name = "ec2"
+                  type = "aws-iam"
+                  config { BoundIAMPrincipalARNs = ["${InstanceRole.Arn}"] }
+                  binding_rule { bind_type = "join", bind_name = "${!session_name}" }
+                }
+              }
+              ${Relaxed}
+              EOF
+              fi
+              systemctl enable --now muster
+              agent wait -timeout=10m
+              status=SUCCESS
+            - Relaxed: !FindInMap [Stages, !Ref Security, Relaxed]
 
   # There is no UpdatePolicy: a server's data is on its instance, so replace instances one at a time.
   Servers:
     Type: AWS::AutoScaling::AutoScalingGroup
+    CreationPolicy:
+      ResourceSignal: {Count: !Ref ServerCount, Timeout: PT30M}
     Properties:
       VPCZoneIdentifier: !Ref SubnetIds
       MinSize: !Ref ServerCount
@@ -191,24 +364,49 @@ Resources:
           - DeviceName: /dev/xvda
             Ebs: {VolumeType: gp3, VolumeSize: 8, Encrypted: true}
         UserData:
-          Fn::Base64: !Sub |
-            #!/bin/bash
-            set -euo pipefail
-            arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
-            aws s3 cp --region ${AWS::Region} "s3://${Bucket}/${Prefix}muster_${Version}_linux_$arch.rpm" /root/muster.rpm
-            rpm --install /root/muster.rpm
-            install -m 0640 -g muster /dev/null /etc/muster.d/gossip.key
-            aws secretsmanager get-secret-value --region ${AWS::Region} --secret-id '${GossipKey}' \
-              --query SecretString --output text >/etc/muster.d/gossip.key
-            cat >/etc/muster.d/stack.hcl <<'EOF'
-            advertise_from = "ec2"
-            encrypt_file = "/etc/muster.d/gossip.key"
-            retry_join = ["provider=aws region=${AWS::Region} tag_key=muster-servers tag_value=${AWS::StackName}"]
-            EOF
-            systemctl enable --now muster
+          Fn::Base64: !Sub
+            - |
+              #!/bin/bash
+              set -euo pipefail
+              export AWS_DEFAULT_REGION=${AWS::Region}
+              security=${Security} instance=$(cloud-init query instance_id) status=FAILURE
+              # A stack that is already complete refuses the signal.
+              trap 'aws cloudformation signal-resource --stack-name ${AWS::StackName} --logical-resource-id LinuxClients \
+                --unique-id "$instance" --status "$status" || true' EXIT
+              arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+              aws s3 cp "s3://${Bucket}/${Prefix}muster_${Version}_linux_$arch.rpm" /root/muster.rpm
+              # The SSM agent holds rpm's lock while it updates itself.
+              tries=0
+              until rpm --install /root/muster.rpm; do
+                ((++tries < 60)) || exit 1
+                sleep 5
+              done
+              fetch() {
+                install -m 0640 -g muster /dev/null "$2"
+                aws secretsmanager get-secret-value --secret-id "$1" --query SecretString --output text >"$2"
+              }
+              cat >/etc/muster.d/stack.hcl <<'EOF'
+              advertise_from = "ec2"
+              retry_join = ["provider=aws region=${AWS::Region} tag_key=muster-servers tag_value=${AWS::StackName}"]
+              EOF
+              if [ "$security" = open ] || [ "$security" = closing-1 ]; then
+                fetch '${GossipKey}' /etc/muster.d/gossip.key
+                echo 'encrypt_file = "/etc/muster.d/gossip.key"' >>/etc/muster.d/stack.hcl
+              else
+                cat >>/etc/muster.d/stack.hcl <<EOF
+              node_name = "$instance"
+              auto_config { enabled = true, auth_method = "ec2", ca_pin = ["${Pins}"] }
+              EOF
+              fi
+              systemctl enable --now muster
+              agent wait -timeout=10m
+              status=SUCCESS
+            - Pins: !Join ['", "', !Split [",", !Ref ClusterPin]]
 
   LinuxClients:
     Type: AWS::AutoScaling::AutoScalingGroup
+    CreationPolicy:
+      ResourceSignal: {Count: !Ref LinuxClientCount, Timeout: PT30M}
     Properties:
       VPCZoneIdentifier: !Ref SubnetIds
       MinSize: !Ref LinuxClientCount
@@ -233,32 +431,56 @@ Resources:
           - DeviceName: /dev/sda1
             Ebs: {VolumeType: gp3, VolumeSize: 30, Encrypted: true}
         UserData:
-          Fn::Base64: !Sub |
-            <powershell>
-            $ErrorActionPreference = 'Stop'
-            $dir = 'C:\Program Files\Muster'
-            New-Item -ItemType Directory -Force "$dir\config" | Out-Null
-            Read-S3Object -Region ${AWS::Region} -BucketName '${Bucket}' -Key '${Prefix}muster_${Version}_windows_amd64.zip' -File "$dir\muster.zip"
-            Expand-Archive "$dir\muster.zip" $dir -Force
-            icacls "$dir\config" /inheritance:r /grant '*S-1-5-18:(OI)(CI)F' '*S-1-5-32-544:(OI)(CI)F'
-            Set-Content "$dir\config\gossip.key" (Get-SECSecretValue -Region ${AWS::Region} -SecretId '${GossipKey}').SecretString
-            Set-Content "$dir\config\stack.hcl" @'
-            data_dir = "C:/ProgramData/Muster/data"
-            advertise_from = "ec2"
-            encrypt_file = "C:/Program Files/Muster/config/gossip.key"
-            retry_join = ["provider=aws region=${AWS::Region} tag_key=muster-servers tag_value=${AWS::StackName}"]
-            '@
-            foreach ($protocol in 'TCP', 'UDP') {
-              New-NetFirewallRule -DisplayName 'Muster gossip' -Direction Inbound -Action Allow -Protocol $protocol -LocalPort 8301
-            }
-            & "$dir\agent.exe" service install "-config-dir=$dir\config"
-            if ($LASTEXITCODE) { exit $LASTEXITCODE }
-            & "$dir\agent.exe" service start
-            exit $LASTEXITCODE
-            </powershell>
+          Fn::Base64: !Sub
+            - |
+              <powershell>
+              $ErrorActionPreference = 'Stop'
+              $dir = 'C:\Program Files\Muster'
+              $instance = Get-EC2InstanceMetadata -Category InstanceId
+              $status = 'FAILURE'
+              function Invoke-Agent {
+                & "$dir\agent.exe" @args
+                if ($LASTEXITCODE) { throw "agent $args failed" }
+              }
+              try {
+                New-Item -ItemType Directory -Force "$dir\config" | Out-Null
+                Read-S3Object -Region ${AWS::Region} -BucketName '${Bucket}' -Key '${Prefix}muster_${Version}_windows_amd64.zip' -File "$dir\muster.zip"
+                Expand-Archive "$dir\muster.zip" $dir -Force
+                icacls "$dir\config" /inheritance:r /grant '*S-1-5-18:(OI)(CI)F' '*S-1-5-32-544:(OI)(CI)F'
+                Set-Content "$dir\config\stack.hcl" @'
+              data_dir = "C:/ProgramData/Muster/data"
+              advertise_from = "ec2"
+              retry_join = ["provider=aws region=${AWS::Region} tag_key=muster-servers tag_value=${AWS::StackName}"]
+              '@
+                if ('${Security}' -in 'open', 'closing-1') {
+                  Set-Content "$dir\config\gossip.key" (Get-SECSecretValue -Region ${AWS::Region} -SecretId '${GossipKey}').SecretString
+                  Add-Content "$dir\config\stack.hcl" 'encrypt_file = "C:/Program Files/Muster/config/gossip.key"'
+                } else {
+                  Add-Content "$dir\config\stack.hcl" @"
+              node_name = "$instance"
+              auto_config { enabled = true, auth_method = "ec2", ca_pin = ["${Pins}"] }
+              "@
+                }
+                foreach ($protocol in 'TCP', 'UDP') {
+                  New-NetFirewallRule -DisplayName 'Muster gossip' -Direction Inbound -Action Allow -Protocol $protocol -LocalPort 8301
+                }
+                Invoke-Agent service install "-config-dir=$dir\config"
+                Invoke-Agent service start
+                Invoke-Agent wait '-timeout=10m'
+                $status = 'SUCCESS'
+              } finally {
+                # A stack that is already complete refuses the signal.
+                try {
+                  Send-CFNResourceSignal -Region ${AWS::Region} -StackName '${AWS::StackName}' -LogicalResourceId WindowsClients -UniqueId $instance -Status $status
+                } catch { Write-Warning $_ }
+              }
+              </powershell>
+            - Pins: !Join ['", "', !Split [",", !Ref ClusterPin]]
 
   WindowsClients:
     Type: AWS::AutoScaling::AutoScalingGroup
+    CreationPolicy:
+      ResourceSignal: {Count: !Ref WindowsClientCount, Timeout: PT30M}
     Properties:
       VPCZoneIdentifier: !Ref SubnetIds
       MinSize: !Ref WindowsClientCount
@@ -274,8 +496,14 @@ Outputs:
     Description: The retry_join entry for further clients.
     Value: !Sub provider=aws region=${AWS::Region} tag_key=muster-servers tag_value=${AWS::StackName}
   GossipKeyArn:
-    Description: The secret that holds the gossip key.
+    Description: The secret that holds the gossip key, which further clients need only while the stack is open.
     Value: !Ref GossipKey
+  BackupTarget:
+    Description: Where the servers keep their archives.
+    Value: !Sub s3://${Backups}/muster
   MemberSecurityGroupId:
     Description: The security group to give to further clients.
     Value: !GetAtt MemberSecurityGroup.GroupId
+  ClientProfileArn:
+    Description: The instance profile whose instances may join, each under its ID as node_name.
+    Value: !GetAtt InstanceProfile.Arn

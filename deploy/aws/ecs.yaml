@@ -1,6 +1,10 @@
 AWSTemplateFormatVersion: "2010-09-09"
 Description: Muster on ECS. Servers run on an Auto Scaling group's on-demand base, and a client on each Spot instance above it.
 
+Metadata:
+  # The linter tries ClusterSecretArn's empty default in a policy, which the rule ClosingNeedsASecret prevents.
+  cfn-lint: {config: {ignore_checks: [W1030]}}
+
 Parameters:
   VpcId:
     Type: AWS::EC2::VPC::Id
@@ -11,6 +15,23 @@ Parameters:
     Type: Number
     Default: 3
     AllowedValues: [3, 5]
+  Security:
+    Type: String
+    Default: closed
+    AllowedValues: [closed, open, closing-1, closing-2]
+    Description: A stack that is open must go through closing-1 and closing-2 to closed, as docs/aws.md says.
+  ClusterSecretArn:
+    Type: String
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:secretsmanager:[a-z0-9-]+:[0-9]{12}:secret:[A-Za-z0-9/_+=.@-]+-[A-Za-z0-9]{6})?"
+    ConstraintDescription: must be a secret's whole ARN, and not its name or its value
+    Description: The Secrets Manager secret that holds the file from 'agent secret create'. Only servers may read it.
+  ClusterPin:
+    Type: String
+    Default: ""
+    AllowedPattern: "(sha256:[0-9a-f]{64}(,sha256:[0-9a-f]{64})*)?"
+    ConstraintDescription: must be what 'agent secret pin' prints, with commas between several
+    Description: That secret's public pin, by which clients know the servers.
   SessionManager:
     Type: String
     Default: "true"
@@ -39,11 +60,40 @@ Parameters:
     Type: AWS::SSM::Parameter::Value<AWS::EC2::Image::Id>
     Default: /aws/service/ecs/optimized-ami/amazon-linux-2023/recommended/image_id
 
+Rules:
+  # This also stops an update that would close an open stack by default, and so split its cluster.
+  ClosingNeedsASecret:
+    RuleCondition: !Not [!Equals [!Ref Security, open]]
+    Assertions:
+      - Assert: !Not [!Or [!Equals [!Ref ClusterSecretArn, ""], !Equals [!Ref ClusterPin, ""]]]
+        AssertDescription: >-
+          A new stack needs ClusterSecretArn and ClusterPin. To update a stack that was made without them,
+          set Security=open instead. See docs/aws.md.
+  # An update keeps the stack's earlier value.
+  ReleaseKnowsTheConfig:
+    Assertions:
+      - Assert: !Not [!Equals [!Ref ImageTag, 0.1.0]]
+        AssertDescription: Release 0.1.0 cannot read the config that this template writes. Set ImageTag to a later one.
+
+Mappings:
+  # What the servers leave open, so that they still speak to agents of the stage before.
+  Stages:
+    open:
+      Relaxed: "# Everything is open."
+    closing-1:
+      Relaxed: 'acl { default_policy = "allow" } tls { internal_rpc { verify_incoming = false, verify_outgoing = false, verify_server_hostname = false } }'
+    closing-2:
+      Relaxed: 'acl { default_policy = "allow" } tls { internal_rpc { verify_incoming = false } }'
+    closed:
+      Relaxed: "# Nothing is left open."
+
 Conditions:
+  ServersHaveSecret: !Not [!Equals [!Ref Security, open]]
+  ClientsHaveKey: !Or [!Equals [!Ref Security, open], !Equals [!Ref Security, closing-1]]
   WithSessionManager: !Equals [!Ref SessionManager, "true"]
 
 Resources:
-  # 32 letters and digits are the base64 of a 24-byte key.
+  # 32 letters and digits are the base64 of a 24-byte key. In a closed stack, the servers hand it to the clients.
   GossipKey:
     Type: AWS::SecretsManager::Secret
     DeletionPolicy: Delete
@@ -51,6 +101,42 @@ Resources:
     Properties:
       Description: Muster's gossip key
       GenerateSecretString: {PasswordLength: 32, ExcludePunctuation: true}
+
+  # Kept when the stack goes. An archive holds every key and token.
+  Backups:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+      PublicAccessBlockConfiguration: {BlockPublicAcls: true, BlockPublicPolicy: true, IgnorePublicAcls: true, RestrictPublicBuckets: true}
+      OwnershipControls:
+        Rules: [{ObjectOwnership: BucketOwnerEnforced}]
+      # What a server deletes can be had back for three days. Current objects must never expire.
+      VersioningConfiguration: {Status: Enabled}
+      LifecycleConfiguration:
+        Rules:
+          - Status: Enabled
+            NoncurrentVersionExpiration: {NoncurrentDays: 3}
+            ExpiredObjectDeleteMarker: true
+
+  BackupsPolicy:
+    Type: AWS::S3::BucketPolicy
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      Bucket: !Ref Backups
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Backups.Arn, !Sub "${Backups.Arn}/*"]
+            Condition:
+              Bool: {"aws:SecureTransport": "false"}
 
   MemberSecurityGroup:
     Type: AWS::EC2::SecurityGroup
@@ -136,7 +222,7 @@ Resources:
     Properties:
       Roles: [!Ref InstanceRole]
 
-  ExecutionRole:
+  ServerExecutionRole:
     Type: AWS::IAM::Role
     Properties:
       AssumeRolePolicyDocument:
@@ -151,6 +237,64 @@ Resources:
               - Effect: Allow
                 Action: secretsmanager:GetSecretValue
                 Resource: !Ref GossipKey
+              - !If
+                - ServersHaveSecret
+                - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref ClusterSecretArn}
+                - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
+                Resource: !GetAtt Logs.Arn
+              - Effect: Allow
+                Action: ["ecr:BatchCheckLayerAvailability", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"]
+                Resource: !Sub arn:${AWS::Partition}:ecr:${AWS::Region}:${AWS::AccountId}:repository/${Repository}
+              - Effect: Allow
+                Action: ecr:GetAuthorizationToken
+                Resource: "*"
+
+  ServerTaskRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: ecs-tasks.amazonaws.com}}
+      Policies:
+        - PolicyName: muster
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: ["ecs:ListTasks", "ecs:DescribeTasks", "ecs:DescribeContainerInstances"]
+                Resource: "*"
+                Condition:
+                  ArnEquals: {"ecs:cluster": !GetAtt Cluster.Arn}
+              - Effect: Allow
+                Action: ec2:DescribeInstances
+                Resource: "*"
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Backups.Arn
+              - Effect: Allow
+                Action: ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]
+                Resource: !Sub ${Backups.Arn}/muster/*
+
+  # These two are the clients'. The task role is their proof.
+  ExecutionRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: ecs-tasks.amazonaws.com}}
+      Policies:
+        - PolicyName: muster
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - !If
+                - ClientsHaveKey
+                - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref GossipKey}
+                - !Ref AWS::NoValue
               - Effect: Allow
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt Logs.Arn
@@ -236,9 +380,10 @@ Resources:
     Properties:
       Family: !Sub ${AWS::StackName}-server
       RequiresCompatibilities: [EC2]
+      # The host's network needs no port mappings, and ECS refuses one port mapped for both TCP and UDP.
       NetworkMode: host
-      TaskRoleArn: !GetAtt TaskRole.Arn
-      ExecutionRoleArn: !GetAtt ExecutionRole.Arn
+      TaskRoleArn: !GetAtt ServerTaskRole.Arn
+      ExecutionRoleArn: !GetAtt ServerExecutionRole.Arn
       Volumes:
         - Name: data
           Host: {SourcePath: /var/lib/muster}
@@ -257,14 +402,36 @@ Resources:
             - -data-dir=/var/lib/muster
             - -advertise-from=ec2
             - !Sub -retry-join=provider=aws service=ecs region=${AWS::Region} ecs_cluster=${Cluster} ecs_family=${AWS::StackName}-server
+          Environment:
+            - Name: CONSUL_LOCAL_CONFIG
+              Value: !Sub
+                - |
+                  backup {
+                    target = "s3://${Backups}/muster"
+                    s3_region = "${AWS::Region}"
+                    restore_when_empty = true
+                  }
+                  ${Access}
+                - Access: !If
+                    - ServersHaveSecret
+                    - !Sub
+                      - |
+                        acl {
+                          auth_method {
+                            name = "ecs"
+                            type = "aws-iam"
+                            config { BoundIAMPrincipalARNs = ["${TaskRole.Arn}"] }
+                            binding_rule { bind_type = "join", bind_name = "*" }
+                          }
+                        }
+                        ${Relaxed}
+                      - Relaxed: !FindInMap [Stages, !Ref Security, Relaxed]
+                    - ""
           Secrets:
             - {Name: MUSTER_ENCRYPT, ValueFrom: !Ref GossipKey}
+            - !If [ServersHaveSecret, {Name: MUSTER_CLUSTER_SECRET, ValueFrom: !Ref ClusterSecretArn}, !Ref "AWS::NoValue"]
           MountPoints:
             - {SourceVolume: data, ContainerPath: /var/lib/muster}
-          PortMappings:
-            - {ContainerPort: 8300, Protocol: tcp}
-            - {ContainerPort: 8301, Protocol: tcp}
-            - {ContainerPort: 8301, Protocol: udp}
           Ulimits:
             - {Name: nofile, SoftLimit: 65536, HardLimit: 65536}
           # A deployment stops the next server only when this one has joined. Discovery ignores
@@ -322,13 +489,19 @@ Resources:
             - -data-dir=/var/lib/muster
             - -advertise-from=ec2
             - !Sub -retry-join=provider=aws service=ecs region=${AWS::Region} ecs_cluster=${Cluster} ecs_family=${AWS::StackName}-server
-          Secrets:
-            - {Name: MUSTER_ENCRYPT, ValueFrom: !Ref GossipKey}
+          Environment:
+            # The proof is then for this region's STS, which a VPC endpoint can serve.
+            - {Name: AWS_REGION, Value: !Ref "AWS::Region"}
+            - !If
+              - ClientsHaveKey
+              - !Ref AWS::NoValue
+              - Name: CONSUL_LOCAL_CONFIG
+                Value: !Sub
+                  - 'auto_config { enabled = true, auth_method = "ecs", ca_pin = ["${Pins}"] }'
+                  - Pins: !Join ['", "', !Split [",", !Ref ClusterPin]]
+          Secrets: !If [ClientsHaveKey, [{Name: MUSTER_ENCRYPT, ValueFrom: !Ref GossipKey}], !Ref "AWS::NoValue"]
           MountPoints:
             - {SourceVolume: data, ContainerPath: /var/lib/muster}
-          PortMappings:
-            - {ContainerPort: 8301, Protocol: tcp}
-            - {ContainerPort: 8301, Protocol: udp}
           Ulimits:
             - {Name: nofile, SoftLimit: 65536, HardLimit: 65536}
           LogConfiguration:
@@ -354,10 +527,16 @@ Outputs:
     Description: The retry_join entry for further clients.
     Value: !Sub provider=aws service=ecs region=${AWS::Region} ecs_cluster=${Cluster} ecs_family=${AWS::StackName}-server
   GossipKeyArn:
-    Description: The secret that holds the gossip key.
+    Description: The secret that holds the gossip key, which further clients need only while the stack is open.
     Value: !Ref GossipKey
+  BackupTarget:
+    Description: Where the servers keep their archives.
+    Value: !Sub s3://${Backups}/muster
   MemberSecurityGroupId:
     Description: The security group to give to further clients.
     Value: !GetAtt MemberSecurityGroup.GroupId
+  ClientRoleArn:
+    Description: The task role whose tasks may join.
+    Value: !GetAtt TaskRole.Arn
   ClusterName:
     Value: !Ref Cluster

@@ -1,6 +1,8 @@
-# Three servers. Set the image below to your build of the Dockerfile, and then:
-#   kubectl create secret generic muster-gossip --from-literal=key="$(agent keygen)"
+# Three servers of a closed cluster. Set the image below to your build of the Dockerfile, and then:
+#   agent secret create
+#   kubectl create secret generic muster-cluster --from-file=secret=cluster.secret
 #   kubectl apply -f muster.yaml
+# Do not apply this to a cluster that is open before reading docs/deploy.md.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -14,6 +16,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  # To check a client's proof. That also takes the ClusterRoleBinding that client.yaml names.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -116,6 +122,21 @@ spec:
             - -client=0.0.0.0
             - -ui
             - -retry-join=provider=k8s namespace=$(POD_NAMESPACE) label_selector=app=muster,component=server
+            - |
+              -hcl=acl {
+                auth_method {
+                  name                = "kubernetes"
+                  type                = "kubernetes"
+                  ca_cert_file        = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"
+                  reviewer_token_file = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+                  config { Host = "https://kubernetes.default.svc", Audiences = ["muster"] }
+                  binding_rule {
+                    selector  = "serviceaccount.namespace == `$(POD_NAMESPACE)` and serviceaccount.name == `muster-client`"
+                    bind_type = "join"
+                    bind_name = "${pod.name}"
+                  }
+                }
+              }
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -123,8 +144,14 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            # Not optional: without it a pod must wait, and never start open.
+            - name: MUSTER_CLUSTER_SECRET
+              valueFrom: {secretKeyRef: {name: muster-cluster, key: secret}}
+            # These two are for a cluster that began open: its gossip key, and what stays open while it closes.
             - name: MUSTER_ENCRYPT
-              valueFrom: {secretKeyRef: {name: muster-gossip, key: key}}
+              valueFrom: {secretKeyRef: {name: muster-gossip, key: key, optional: true}}
+            - name: CONSUL_LOCAL_CONFIG
+              valueFrom: {configMapKeyRef: {name: muster-closing, key: config, optional: true}}
           ports:
             - {name: server, containerPort: 8300}
             - {name: serflan, containerPort: 8301}

@@ -12,5 +12,7 @@ data_dir = "/var/lib/muster"
 # retry_join = ["10.0.0.11", "10.0.0.12", "10.0.0.13"]
 # retry_join = ["provider=aws tag_key=role tag_value=muster"]
 
-# On all, a file with one key from `agent keygen`:
-# encrypt_file = "/etc/muster.d/gossip.key"
+# To close the cluster, give the servers the file from `agent secret create`:
+# cluster_secret_file = "/etc/muster.d/cluster.secret"
+# and the clients its pin, and a token from `agent join-token create`:
+# auto_config { enabled = true, ca_pin = "sha256:...", intro_token_file = "/etc/muster.d/join.token" }

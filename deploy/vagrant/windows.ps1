@@ -13,14 +13,23 @@ if (Get-Service muster -ErrorAction SilentlyContinue) { Invoke-Agent service uni
 New-Item -ItemType Directory -Force "$dir\config" | Out-Null
 Copy-Item $built $dir -Force
 
-# Only the system and administrators may read the key.
+# Only the system and administrators may read the key or the token.
 icacls "$dir\config" /inheritance:r /grant '*S-1-5-18:(OI)(CI)F' '*S-1-5-32-544:(OI)(CI)F' | Out-Null
-Set-Content "$dir\config\gossip.key" $env:GOSSIP_KEY
+if ($env:GOSSIP_KEY) {
+    Set-Content "$dir\config\gossip.key" $env:GOSSIP_KEY
+    $access = 'encrypt_file = "C:/Program Files/Muster/config/gossip.key"'
+} elseif (Test-Path 'C:\vagrant\join\token') {
+    Set-Content "$dir\config\join.token" (Get-Content 'C:\vagrant\join\token')
+    $pin = Get-Content 'C:\vagrant\join\pin'
+    $access = "auto_config { enabled = true, ca_pin = `"$pin`", intro_token_file = `"C:/Program Files/Muster/config/join.token`" }"
+} else {
+    throw 'There is no join token. The last server makes it, so bring the servers up first.'
+}
 Set-Content "$dir\config\vagrant.hcl" @"
-data_dir     = "C:/ProgramData/Muster/data"
-bind_addr    = "$env:ADDRESS"
-retry_join   = ["$($env:SERVERS.Replace(' ', '", "'))"]
-encrypt_file = "C:/Program Files/Muster/config/gossip.key"
+data_dir   = "C:/ProgramData/Muster/data"
+bind_addr  = "$env:ADDRESS"
+retry_join = ["$($env:SERVERS.Replace(' ', '", "'))"]
+$access
 "@
 
 Remove-NetFirewallRule -DisplayName 'Muster gossip' -ErrorAction SilentlyContinue

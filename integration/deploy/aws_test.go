@@ -4,7 +4,6 @@ package deploy
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +12,8 @@ import (
 	"example.com/muster/agent/retryjoin/cloudmock"
 	"example.com/muster/integration/harness"
 	"example.com/muster/integration/tools"
+	"example.com/muster/internal/awsproof/stsmock"
+	"example.com/muster/internal/model"
 )
 
 func TestStacksPassCfnLint(t *testing.T) {
@@ -20,11 +21,36 @@ func TestStacksPassCfnLint(t *testing.T) {
 	run(t, harness.Root(t), nil, "cfn-lint", "--include-checks=I", "--", ecsStack, ec2Stack)
 }
 
-// secret is a value that Secrets Manager could generate.
-func (s stack) secret(t *testing.T, name string) string {
-	rules := s.at("Resources/" + name + "/Properties/GenerateSecretString")
+// deployment is a stack in an account of mocks.
+type deployment struct {
+	stack
+	secret
+	t       *testing.T
+	cluster *harness.Cluster
+	moto    *tools.Moto
+	sts     *stsmock.Server
+}
+
+func deploy(t *testing.T, file string, parameters ...string) *deployment {
+	d := &deployment{secret: newSecret(t), t: t, cluster: harness.New(t), moto: tools.StartMoto(t), sts: stsmock.New(t)}
+	// The one change to the template: the servers must ask the mock, and never AWS.
+	const bound = "BoundIAMPrincipalARNs"
+	text := repoFile(t, file)
+	if strings.Count(text, bound) != strings.Count(text, `"aws-iam"`) {
+		t.Fatal("an auth method would ask the real STS")
+	}
+	text = strings.ReplaceAll(text, bound, fmt.Sprintf("STSEndpoint = %q, %s", d.sts.URL, bound))
+	// The pin comes second, as a new one does in a rotation.
+	d.stack = parseStack(t, text).with("ClusterSecretArn", secretARN, "ClusterPin", "sha256:"+strings.Repeat("0", 64)+","+d.pin).with(parameters...)
+	d.moto.MakeBucket(d.ref("Backups"))
+	return d
+}
+
+// generated is a value that Secrets Manager could generate.
+func (d *deployment) generated(name string) string {
+	rules := d.properties(name).at("GenerateSecretString")
 	length, err := strconv.Atoi(rules.at("PasswordLength").Value)
-	must(t, err)
+	must(d.t, err)
 	alphabet := "aZ9"
 	if rules.at("ExcludePunctuation").Value != "true" {
 		alphabet += "%"
@@ -32,63 +58,42 @@ func (s stack) secret(t *testing.T, name string) string {
 	return strings.Repeat(alphabet, length)[:length]
 }
 
-// onInstance gives a node moto, and a metadata service that knows its address.
-func onInstance(t *testing.T, moto *tools.Moto, n *harness.Node) {
-	n.Env = slices.Concat(moto.Env(), cloudmock.NewIMDS(t, cloudmock.Host{Region: "eu-west-1", PrivateIP: n.IP.String()}).Env())
+// readable returns the secrets that a role may read, by ARN.
+func (d *deployment) readable(role string) map[string]string {
+	stored, found := map[string]string{secretARN: d.text, d.ref("GossipKey"): d.generated("GossipKey")}, map[string]string{}
+	for _, arn := range d.granted(role, "secretsmanager:GetSecretValue") {
+		found[arn] = stored[arn]
+	}
+	return found
 }
 
-func TestECSTasksFormACluster(t *testing.T) {
-	t.Parallel()
-	s, c, moto := parseStack(t, repoFile(t, ecsStack)), harness.New(t), tools.StartMoto(t)
-	place := func(service, name string) *harness.Node {
-		properties := s.at("Resources/" + service + "/Properties")
-		task, n := s.at("Resources/"+properties.at("TaskDefinition").Value+"/Properties"), c.Node(name)
-		moto.RunHostTask(s.eval(properties.at("Cluster")), s.eval(task.at("Family")), n.IP.String())
-		onInstance(t, moto, n)
-		for _, secret := range container(task).at("Secrets").items() {
-			n.Env = append(n.Env, secret.at("Name").Value+"="+s.secret(t, secret.at("ValueFrom").Value))
-		}
-		// The harness supplies the first word, and stands in for the host's name, address and volume.
-		command := s.command(task)
-		if command[0] != "agent" {
-			t.Fatalf("the command is %q", command)
-		}
-		n.Args = append(command[1:], "-data-dir="+n.DataDir)
-		return n
-	}
-	servers := []*harness.Node{place("Servers", "s1"), place("Servers", "s2"), place("Servers", "s3")}
-	client := place("Clients", "c1")
-	formed(t, servers, client)
-
-	health := container(s.at("Resources/ServerTask/Properties")).at("HealthCheck/Command").texts()
-	servers[0].CLI(health[2:]...)
-	found := client.CLI("discover", s.eval(s.at("Outputs/RetryJoin/Value")))
-	if harness.Contains(t, found, harness.Addrs(servers...)...); strings.Contains(found, client.IP.String()) {
-		t.Errorf("the stack's join string also finds the client:\n%s", found)
-	}
+func (d *deployment) credentials(role, session string) []string {
+	return d.sts.Add(stsmock.Principal{Account: account, Role: d.ref(role), Session: session}).Env()
 }
 
-func TestEC2InstancesFormACluster(t *testing.T) {
-	t.Parallel()
-	s, c, moto := parseStack(t, repoFile(t, ec2Stack)), harness.New(t), tools.StartMoto(t)
-	launch := func(group, name string) *harness.Node {
-		properties, n, tags := s.at("Resources/"+group+"/Properties"), c.Node(name), map[string]string{}
-		for _, tag := range properties.at("Tags").items() {
-			if tag.at("PropagateAtLaunch").Value == "true" {
-				tags[tag.at("Key").Value] = s.eval(tag.at("Value"))
-			}
-		}
-		moto.RunInstance(n.IP.String(), tags)
-		onInstance(t, moto, n)
-		script := s.userData(s.at("Resources/" + properties.at("LaunchTemplate/LaunchTemplateId").Value + "/Properties"))
-		config := regexp.MustCompile(`(?s)stack\.hcl.*?\n(.*?)\n(EOF|'@)\n`).FindStringSubmatch(script)
-		if config == nil {
-			t.Fatalf("%s writes no config:\n%s", group, script)
-		}
-		key := harness.WriteFile(t, n.Dir+"/gossip.key", s.secret(t, "GossipKey")+"\r\n")
-		n.HCL = []string{config[1], fmt.Sprintf("data_dir = %q\nencrypt_file = %q", n.DataDir, key)}
-		return n
+// assume gives a node moto, a role, and a metadata service that knows its address.
+func (d *deployment) assume(n *harness.Node, role, session string) {
+	n.Env = slices.Concat(d.moto.Env(), d.credentials(role, session),
+		cloudmock.NewIMDS(d.t, cloudmock.Host{Region: "eu-west-1", PrivateIP: n.IP.String()}).Env())
+}
+
+// backedUp waits until the stack's bucket holds the key that formed wrote.
+func (d *deployment) backedUp(via *harness.Node) {
+	d.t.Helper()
+	entries, err := harness.Get[[]struct{ ModifyIndex uint64 }](via, "/v1/kv/greeting")
+	must(d.t, err)
+	harness.Eventually(d.t, "a backup", func() error {
+		status, err := harness.Get[model.BackupStatus](via, "/v1/operator/backup")
+		return harness.Expect(err == nil && status.Target == d.eval(d.at("Outputs/BackupTarget/Value")) && status.RestoreWhenEmpty &&
+			status.State == model.BackupOK && status.Last.Index >= entries[0].ModifyIndex, "%+v, %v", status, err)
+	})
+}
+
+// brisk is config that only shortens waits.
+func brisk(group string) string {
+	hcl := `retry_interval = "500ms"`
+	if group == "Servers" {
+		hcl += ` backup { interval = "1s", claim_timeout = "5s" } autopilot { server_stabilization_time = "1s" }`
 	}
-	formed(t, []*harness.Node{launch("Servers", "s1"), launch("Servers", "s2"), launch("Servers", "s3")},
-		launch("LinuxClients", "linux"), launch("WindowsClients", "windows"))
+	return hcl
 }

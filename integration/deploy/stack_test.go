@@ -8,63 +8,6 @@ import (
 	"testing"
 )
 
-const (
-	ecsStack = "deploy/aws/ecs.yaml"
-	ec2Stack = "deploy/aws/ec2.yaml"
-)
-
-// stack is a CloudFormation template, deployed as "prod" with its defaults.
-type stack struct{ *node }
-
-func parseStack(t *testing.T, text string) stack { return stack{parseYAML(t, text)[0]} }
-
-// all returns the properties of the resources of a type, by name.
-func (s stack) all(kind string) map[string]*node {
-	found := map[string]*node{}
-	for name, resource := range s.at("Resources").fields() {
-		if resource.at("Type").Value == "AWS::"+kind {
-			found[name] = resource.at("Properties")
-		}
-	}
-	return found
-}
-
-// ref gives a resource a made-up name, as CloudFormation does, so that a guess at it is wrong.
-func (s stack) ref(name string) string {
-	switch {
-	case name == "AWS::StackName":
-		return "prod"
-	case name == "AWS::Region":
-		return "eu-west-1"
-	case s.at("Parameters/" + name + "/Default").exists():
-		return s.at("Parameters/" + name + "/Default").Value
-	}
-	return "prod-" + name + "-x7Kq"
-}
-
-func (s stack) eval(n *node) string {
-	switch n.Tag {
-	case "!Ref":
-		return s.ref(n.Value)
-	case "!Sub":
-		return regexp.MustCompile(`\$\{[^}]+\}`).ReplaceAllStringFunc(n.Value, func(v string) string { return s.ref(v[2 : len(v)-1]) })
-	}
-	return n.Value
-}
-
-func (s stack) userData(template *node) string {
-	return s.eval(template.at("LaunchTemplateData/UserData/Fn::Base64"))
-}
-
-func container(task *node) *node { return task.at("ContainerDefinitions").items()[0] }
-
-func (s stack) command(task *node) (args []string) {
-	for _, arg := range container(task).at("Command").items() {
-		args = append(args, s.eval(arg))
-	}
-	return args
-}
-
 // findings collects what is wrong with a stack.
 type findings []string
 
@@ -77,6 +20,8 @@ func (f *findings) unless(ok bool, name, problem string) {
 func (s stack) mistakes() (f findings) {
 	s.checkInstances(&f)
 	s.checkAccess(&f)
+	s.checkSecrecy(&f)
+	s.checkBucket(&f)
 	if len(s.all("ECS::Cluster")) > 0 {
 		s.checkECS(&f)
 	}
@@ -102,6 +47,10 @@ func (s stack) checkInstances(f *findings) {
 	for name, group := range s.all("AutoScaling::AutoScalingGroup") {
 		subnets := s.at("Parameters/" + group.at("VPCZoneIdentifier").Value)
 		f.unless(subnets.at("Type").Value == "List<AWS::EC2::Subnet::Id>", name, "the group has no list of subnets")
+		if script := s.userData(s.launchTemplate(name)); strings.Contains(script, "stack.hcl") {
+			count := s.at("Resources/" + name + "/CreationPolicy/ResourceSignal/Count")
+			f.unless(s.eval(count) == s.eval(group.at("MinSize")), name, "the stack does not wait for each agent")
+		}
 	}
 }
 
@@ -116,15 +65,56 @@ func (s stack) checkAccess(f *findings) {
 	}
 	// AWS lets no resource be named for these.
 	global := []string{"ec2:DescribeInstances", "ecs:DiscoverPollEndpoint", "ecr:GetAuthorizationToken"}
-	for name, role := range s.all("IAM::Role") {
-		for _, policy := range role.at("Policies").items() {
-			for _, statement := range policy.at("PolicyDocument/Statement").items() {
-				narrowed := statement.at("Resource").Value != "*" || statement.at("Condition").exists()
-				for _, action := range statement.at("Action").texts() {
-					f.unless(!strings.Contains(action, "*") && (narrowed || slices.Contains(global, action)), name, action+" is granted too widely")
-				}
+	for name := range s.all("IAM::Role") {
+		for _, statement := range s.statements(name) {
+			narrowed := statement.at("Resource").Value != "*" || statement.at("Condition").exists()
+			for _, action := range statement.at("Action").texts() {
+				f.unless(!strings.Contains(action, "*") && (narrowed || slices.Contains(global, action)), name, action+" is granted too widely")
 			}
 		}
+	}
+}
+
+func (s stack) checkSecrecy(f *findings) {
+	for name := range s.all("IAM::Role") {
+		secrets := s.granted(name, "secretsmanager:GetSecretValue")
+		objects := slices.Concat(s.granted(name, "s3:GetObject"), s.granted(name, "s3:PutObject"), s.granted(name, "s3:DeleteObject"))
+		if !strings.HasPrefix(name, "Server") {
+			f.unless(len(secrets) == 0, name, "a client can read a secret")
+			f.unless(!strings.Contains(strings.Join(objects, " "), s.ref("Backups")), name, "a client can reach the backups")
+		}
+	}
+	for name, template := range s.all("EC2::LaunchTemplate") {
+		f.unless(strings.HasPrefix(name, "Server") == strings.HasPrefix(s.instanceRole(template), "Server"), name, "servers and clients share a role")
+		f.unless(!regexp.MustCompile(`resolve:|set -\w*x`).MatchString(s.userData(template)), name, "a secret may reach the user data or its log")
+	}
+	for name, task := range s.all("ECS::TaskDefinition") {
+		for _, role := range []string{"TaskRoleArn", "ExecutionRoleArn"} {
+			f.unless(strings.HasPrefix(name, "Server") == strings.HasPrefix(owner(task.at(role)), "Server"), name, "servers and clients share a role")
+		}
+		for _, v := range s.list(container(task).at("Environment")) {
+			f.unless(!strings.HasPrefix(v.at("Name").Value, "MUSTER_") && !strings.Contains(s.eval(v.at("Value")), "resolve:"), name, "a secret is in the plain environment")
+		}
+	}
+}
+
+func (s stack) checkBucket(f *findings) {
+	bucket := s.at("Resources/Backups")
+	f.unless(bucket.at("DeletionPolicy").Value == "Retain" && bucket.at("UpdateReplacePolicy").Value == "Retain", "Backups", "the backups go with the stack")
+	f.unless(bucket.at("Properties/BucketEncryption").exists(), "Backups", "the bucket is not encrypted")
+	for _, block := range []string{"BlockPublicAcls", "BlockPublicPolicy", "IgnorePublicAcls", "RestrictPublicBuckets"} {
+		f.unless(bucket.at("Properties/PublicAccessBlockConfiguration/"+block).Value == "true", "Backups", "the bucket could be made public")
+	}
+	for _, rule := range bucket.at("Properties/LifecycleConfiguration/Rules").items() {
+		f.unless(!rule.at("ExpirationInDays").exists(), "Backups", "an idle cluster's only archive would expire")
+	}
+	role := "ServerRole"
+	if len(s.all("ECS::Cluster")) > 0 {
+		role = "ServerTaskRole"
+	}
+	objects := "arn:aws:s3:::" + strings.TrimPrefix(s.eval(s.at("Outputs/BackupTarget/Value")), "s3://") + "/*"
+	for action, resource := range map[string]string{"s3:ListBucket": s.ref("Backups.Arn"), "s3:GetObject": objects, "s3:PutObject": objects, "s3:DeleteObject": objects} {
+		f.unless(slices.Contains(s.granted(role, action), resource), role, "the servers lack "+action)
 	}
 }
 
@@ -145,6 +135,7 @@ func (s stack) checkECS(f *findings) {
 	for name, task := range s.all("ECS::TaskDefinition") {
 		args := s.command(task)
 		f.unless(!strings.ContainsAny(strings.Join(args, " "), `"'`), name, "the join string has inner quotes")
+		f.unless(!container(task).at("PortMappings").exists(), name, "host mode needs no port mappings")
 		mount, volume := container(task).at("MountPoints").items()[0], task.at("Volumes").items()[0]
 		f.unless(slices.Contains(args, "-data-dir="+mount.at("ContainerPath").Value) && volume.at("Host/SourcePath").exists(), name, "the data is not on the host")
 		user := strings.Replace(container(task).at("User").Value, ":", " -g ", 1)
@@ -162,7 +153,7 @@ func TestStacksMakeNoneOfTheUsualMistakes(t *testing.T) {
 
 func TestEachMistakeIsCaught(t *testing.T) {
 	both, ecs, ec2 := []string{ecsStack, ec2Stack}, []string{ecsStack}, []string{ec2Stack}
-	const arn = "Arn: !GetAtt InstanceProfile.Arn"
+	const arn, key = "Arn: !GetAtt InstanceProfile.Arn", "- ClientsHaveKey\n                - {Effect"
 	for _, c := range []struct {
 		files                 []string
 		right, wrong, finding string
@@ -188,11 +179,47 @@ func TestEachMistakeIsCaught(t *testing.T) {
 		{ecs, "attribute:ecs.availability-zone", "instanceId", "zones"},
 		{ecs, "-data-dir=/var/lib/muster", "-data-dir=/data", "not on the host"},
 		{ecs, "install -d -o 65532 -g 65532", "install -d", "cannot write"},
+		{ecs, "Ulimits:", "PortMappings: [{ContainerPort: 8301}]\n          Ulimits:", "port mappings"},
+		{ec2, "Count: !Ref ServerCount", "Count: 1", "does not wait"},
+		{both, key, strings.Replace(key, "ClientsHaveKey", "ServersHaveSecret", 1), "a client can read a secret"},
+		{ec2, "${Bucket}/${Prefix}muster_*\n              - Effect: Allow\n                Action: cloudformation:SignalResource\n                Resource: !Ref AWS::StackId\n              - !If", "${Backups}/*\n              - !If", "a client can reach the backups"},
+		{ec2, arn, "Arn: !GetAtt ServerProfile.Arn", "share a role"},
+		{ecs, "!GetAtt ExecutionRole.Arn", "!GetAtt ServerExecutionRole.Arn", "share a role"},
+		{ec2, "set -euo", "set -euxo", "its log"},
+		{ecs, "Name: AWS_REGION", "Name: MUSTER_CLUSTER_SECRET", "plain environment"},
+		{both, "AWS::S3::Bucket\n    DeletionPolicy: Retain", "AWS::S3::Bucket", "go with the stack"},
+		{both, "BucketEncryption:", "Encryption:", "not encrypted"},
+		{both, "BlockPublicPolicy: true", "BlockPublicPolicy: false", "made public"},
+		{both, "ExpiredObjectDeleteMarker: true", "ExpirationInDays: 30", "would expire"},
+		{both, "${Backups.Arn}/muster/*", "${Backups.Arn}/muster", "lack s3:PutObject"},
 	} {
 		for _, file := range c.files {
 			found := parseStack(t, strings.Replace(repoFile(t, file), c.right, c.wrong, 1)).mistakes()
 			if !strings.Contains(strings.Join(found, "\n"), c.finding) {
 				t.Errorf("%s with %q: want %q, but found %q", file, c.wrong, c.finding, found)
+			}
+		}
+	}
+}
+
+func TestAnUpdateCannotCloseAnOpenStackByDefault(t *testing.T) {
+	for file, release := range map[string]string{ecsStack: "ImageTag", ec2Stack: "Version"} {
+		s, pin := parseStack(t, repoFile(t, file)), "sha256:"+strings.Repeat("0", 64)
+		for _, c := range []struct {
+			given   []string
+			refusal string
+		}{
+			{nil, "set Security=open"},
+			{[]string{"ClusterPin", pin}, "needs ClusterSecretArn"},
+			{[]string{"Security", "closing-1", "ClusterSecretArn", secretARN}, "and ClusterPin"},
+			{[]string{"Security", "open", release, "0.1.0"}, "Set " + release},
+			{[]string{"ClusterSecretArn", secretARN, "ClusterPin", "muster-secret-" + strings.Repeat("A", 52)}, "agent secret pin"},
+			{[]string{"ClusterSecretArn", "muster", "ClusterPin", pin}, "whole ARN"},
+			{[]string{"Security", "open"}, ""},
+			{[]string{"ClusterSecretArn", secretARN, "ClusterPin", pin + "," + pin}, ""},
+		} {
+			if got := s.with(c.given...).refusal(); !strings.Contains(got, c.refusal) || (got == "") != (c.refusal == "") {
+				t.Errorf("%s with %q: want the refusal %q, got %q", file, c.given, c.refusal, got)
 			}
 		}
 	}
