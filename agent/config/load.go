@@ -106,6 +106,7 @@ type loader struct {
 	autoConfig           autoConfigInput
 	tlsDefaults          TLSProtocol
 	aclDatacenter        string
+	auditSink            string
 	scriptChecks         []hcl.Range
 	definitions          map[definitionID]hcl.Range
 }
