@@ -34,9 +34,11 @@ provision = lambda do |machine, name, address, script|
 end
 
 Vagrant.configure("2") do |config|
-  # Not the whole checkout, which holds the secret.
-  config.vm.synced_folder ".", "/vagrant", disabled: true
-  config.vm.synced_folder "dist", "/vagrant/dist", create: true
+  if closed
+    # Not the whole checkout, which holds the secret.
+    config.vm.synced_folder ".", "/vagrant", disabled: true
+    config.vm.synced_folder "dist", "/vagrant/dist", create: true
+  end
 
   servers.merge(linux_clients).each do |name, address|
     config.vm.define name, primary: name == "server-1" do |machine|

@@ -28,7 +28,9 @@ func newSecret(t *testing.T) secret {
 func readSecret(t *testing.T, file string) secret {
 	text, err := os.ReadFile(file)
 	must(t, err)
-	show := func(what string) string { return strings.TrimSpace(run(t, "", nil, harness.Binary(t), "secret", what, file)) }
+	show := func(what string) string {
+		return strings.TrimSpace(run(t, "", nil, harness.Binary(t), "secret", what, file))
+	}
 	return secret{string(text), show("pin"), show("token")}
 }
 
@@ -56,7 +58,9 @@ func (s secret) closed(t *testing.T, servers []*harness.Node, clients ...*harnes
 		n.Token = s.token
 	}
 	formed(t, servers, clients...)
-	shows := func(text string) bool { return strings.Contains(text, strings.TrimSpace(s.text)) || strings.Contains(text, s.token) }
+	shows := func(text string) bool {
+		return strings.Contains(text, strings.TrimSpace(s.text)) || strings.Contains(text, s.token)
+	}
 	for _, n := range all {
 		n.Token = ""
 		harness.Eventually(t, n.Name+" to deny a caller with no token", func() error {

@@ -54,7 +54,7 @@ type guest struct {
 
 func newGuest(t *testing.T, n *harness.Node) *guest {
 	g := &guest{Node: n, root: filepath.Join(n.Dir, "guest")}
-	for _, dir := range []string{"bin", "etc/muster.d", "Muster", "secrets", "home/vagrant", "vagrant"} {
+	for _, dir := range []string{"bin", "etc/muster.d", "Muster", "secrets", "home/vagrant"} {
 		must(t, os.MkdirAll(filepath.Join(g.root, dir), 0o700))
 	}
 	program := harness.WriteFile(t, g.root+"/stand-in", standIn)

@@ -147,7 +147,9 @@ func owner(attribute *node) string {
 	return resource
 }
 
-func (s stack) properties(resource string) *node { return s.at("Resources/" + resource + "/Properties") }
+func (s stack) properties(resource string) *node {
+	return s.at("Resources/" + resource + "/Properties")
+}
 
 func (s stack) statements(role string) (statements []*node) {
 	for _, policy := range s.properties(role).at("Policies").items() {

@@ -64,10 +64,11 @@ func vagrantUp(t *testing.T, dir string) (servers, clients []*harness.Node) {
 	for i, m := range machines {
 		g := guests[i]
 		for to, from := range m.Folders {
-			if from == "." || from == ".vagrant" {
-				t.Fatalf("%s can read the secret in %s", m.Name, to)
+			if secret, err := filepath.Rel(from, ".vagrant/cluster.secret"); err != nil || (filepath.IsLocal(secret) && m.Env["GOSSIP_KEY"] == "") {
+				t.Fatalf("%s can read the secret in %s (%v)", m.Name, to, err)
 			}
 			must(t, os.MkdirAll(filepath.Join(dir, from), 0o700))
+			must(t, os.MkdirAll(filepath.Dir(g.root+to), 0o700))
 			must(t, os.Symlink(filepath.Join(dir, from), g.root+to))
 		}
 		for to, from := range m.Files {
