@@ -18,8 +18,8 @@ Parameters:
   Security:
     Type: String
     Default: closed
-    AllowedValues: [closed, open, closing-1, closing-2]
-    Description: A stack that is open must go through closing-1 and closing-2 to closed, as docs/aws.md says.
+    AllowedValues: [closed, open, closing-1, closing-2, closing-3]
+    Description: A stack that is open must go through each closing stage to closed, as docs/aws.md says.
   ClusterSecretArn:
     Type: String
     Default: ""
@@ -95,18 +95,23 @@ Mappings:
       Relaxed: 'acl { default_policy = "allow" } tls { internal_rpc { verify_incoming = false, verify_outgoing = false, verify_server_hostname = false } }'
     closing-2:
       Relaxed: 'acl { default_policy = "allow" } tls { internal_rpc { verify_incoming = false } }'
+    closing-3:
+      Relaxed: "# Nothing is left open."
     closed:
       Relaxed: "# Nothing is left open."
 
 Conditions:
   ServersHaveSecret: !Not [!Equals [!Ref Security, open]]
+  ServersHaveKey: !Not [!Equals [!Ref Security, closed]]
   ClientsHaveKey: !Or [!Equals [!Ref Security, open], !Equals [!Ref Security, closing-1]]
   WithSessionManager: !Equals [!Ref SessionManager, "true"]
 
 Resources:
-  # 32 letters and digits are the base64 of a 24-byte key. In a closed stack, the servers hand it to the clients.
+  # 32 letters and digits are the base64 of a 24-byte key.
+  # A closed stack has none: a server that was given one could not join after a rotation.
   GossipKey:
     Type: AWS::SecretsManager::Secret
+    Condition: ServersHaveKey
     DeletionPolicy: Delete
     UpdateReplacePolicy: Retain
     Properties:
@@ -210,9 +215,10 @@ Resources:
               - Effect: Allow
                 Action: cloudformation:SignalResource
                 Resource: !Ref AWS::StackId
-              - Effect: Allow
-                Action: secretsmanager:GetSecretValue
-                Resource: !Ref GossipKey
+              - !If
+                - ServersHaveKey
+                - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref GossipKey}
+                - !Ref AWS::NoValue
               - !If
                 - ServersHaveSecret
                 - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref ClusterSecretArn}
@@ -284,7 +290,7 @@ Resources:
               #!/bin/bash
               set -euo pipefail
               export AWS_DEFAULT_REGION=${AWS::Region}
-              security=${Security} instance=$(cloud-init query instance_id) status=FAILURE
+              instance=$(cloud-init query instance_id) status=FAILURE
               # A stack that is already complete refuses the signal.
               trap 'aws cloudformation signal-resource --stack-name ${AWS::StackName} --logical-resource-id Servers \
                 --unique-id "$instance" --status "$status" || true' EXIT
@@ -300,12 +306,10 @@ Resources:
                 install -m 0640 -g muster /dev/null "$2"
                 aws secretsmanager get-secret-value --secret-id "$1" --query SecretString --output text >"$2"
               }
-              fetch '${GossipKey}' /etc/muster.d/gossip.key
               cat >/etc/muster.d/stack.hcl <<'EOF'
               server = true
               bootstrap_expect = ${ServerCount}
               ui = true
-              encrypt_file = "/etc/muster.d/gossip.key"
               advertise_from = "ec2"
               retry_join = ["provider=aws region=${AWS::Region} tag_key=muster-servers tag_value=${AWS::StackName}"]
               backup {
@@ -314,8 +318,13 @@ Resources:
                 restore_when_empty = true
               }
               EOF
-              if [ "$security" != open ]; then
-                fetch '${ClusterSecretArn}' /etc/muster.d/cluster.secret
+              key='${KeyArn}' secret='${SecretArn}'
+              if [ -n "$key" ]; then
+                fetch "$key" /etc/muster.d/gossip.key
+                echo 'encrypt_file = "/etc/muster.d/gossip.key"' >>/etc/muster.d/stack.hcl
+              fi
+              if [ -n "$secret" ]; then
+                fetch "$secret" /etc/muster.d/cluster.secret
                 cat >>/etc/muster.d/stack.hcl <<'EOF'
               cluster_secret_file = "/etc/muster.d/cluster.secret"
               acl {
@@ -333,6 +342,8 @@ Resources:
               agent wait -timeout=10m
               status=SUCCESS
             - Relaxed: !FindInMap [Stages, !Ref Security, Relaxed]
+              KeyArn: !If [ServersHaveKey, !Ref GossipKey, ""]
+              SecretArn: !If [ServersHaveSecret, !Ref ClusterSecretArn, ""]
 
   # There is no UpdatePolicy: a server's data is on its instance, so replace instances one at a time.
   Servers:
@@ -369,7 +380,7 @@ Resources:
               #!/bin/bash
               set -euo pipefail
               export AWS_DEFAULT_REGION=${AWS::Region}
-              security=${Security} instance=$(cloud-init query instance_id) status=FAILURE
+              instance=$(cloud-init query instance_id) status=FAILURE
               # A stack that is already complete refuses the signal.
               trap 'aws cloudformation signal-resource --stack-name ${AWS::StackName} --logical-resource-id LinuxClients \
                 --unique-id "$instance" --status "$status" || true' EXIT
@@ -389,8 +400,9 @@ Resources:
               advertise_from = "ec2"
               retry_join = ["provider=aws region=${AWS::Region} tag_key=muster-servers tag_value=${AWS::StackName}"]
               EOF
-              if [ "$security" = open ] || [ "$security" = closing-1 ]; then
-                fetch '${GossipKey}' /etc/muster.d/gossip.key
+              key='${KeyArn}'
+              if [ -n "$key" ]; then
+                fetch "$key" /etc/muster.d/gossip.key
                 echo 'encrypt_file = "/etc/muster.d/gossip.key"' >>/etc/muster.d/stack.hcl
               else
                 cat >>/etc/muster.d/stack.hcl <<EOF
@@ -402,6 +414,7 @@ Resources:
               agent wait -timeout=10m
               status=SUCCESS
             - Pins: !Join ['", "', !Split [",", !Ref ClusterPin]]
+              KeyArn: !If [ClientsHaveKey, !Ref GossipKey, ""]
 
   LinuxClients:
     Type: AWS::AutoScaling::AutoScalingGroup
@@ -452,8 +465,8 @@ Resources:
               advertise_from = "ec2"
               retry_join = ["provider=aws region=${AWS::Region} tag_key=muster-servers tag_value=${AWS::StackName}"]
               '@
-                if ('${Security}' -in 'open', 'closing-1') {
-                  Set-Content "$dir\config\gossip.key" (Get-SECSecretValue -Region ${AWS::Region} -SecretId '${GossipKey}').SecretString
+                if ('${KeyArn}') {
+                  Set-Content "$dir\config\gossip.key" (Get-SECSecretValue -Region ${AWS::Region} -SecretId '${KeyArn}').SecretString
                   Add-Content "$dir\config\stack.hcl" 'encrypt_file = "C:/Program Files/Muster/config/gossip.key"'
                 } else {
                   Add-Content "$dir\config\stack.hcl" @"
@@ -476,6 +489,7 @@ Resources:
               }
               </powershell>
             - Pins: !Join ['", "', !Split [",", !Ref ClusterPin]]
+              KeyArn: !If [ClientsHaveKey, !Ref GossipKey, ""]
 
   WindowsClients:
     Type: AWS::AutoScaling::AutoScalingGroup
@@ -496,6 +510,7 @@ Outputs:
     Description: The retry_join entry for further clients.
     Value: !Sub provider=aws region=${AWS::Region} tag_key=muster-servers tag_value=${AWS::StackName}
   GossipKeyArn:
+    Condition: ServersHaveKey
     Description: The secret that holds the gossip key, which further clients need only while the stack is open.
     Value: !Ref GossipKey
   BackupTarget:

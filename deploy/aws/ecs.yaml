@@ -18,8 +18,8 @@ Parameters:
   Security:
     Type: String
     Default: closed
-    AllowedValues: [closed, open, closing-1, closing-2]
-    Description: A stack that is open must go through closing-1 and closing-2 to closed, as docs/aws.md says.
+    AllowedValues: [closed, open, closing-1, closing-2, closing-3]
+    Description: A stack that is open must go through each closing stage to closed, as docs/aws.md says.
   ClusterSecretArn:
     Type: String
     Default: ""
@@ -84,18 +84,23 @@ Mappings:
       Relaxed: 'acl { default_policy = "allow" } tls { internal_rpc { verify_incoming = false, verify_outgoing = false, verify_server_hostname = false } }'
     closing-2:
       Relaxed: 'acl { default_policy = "allow" } tls { internal_rpc { verify_incoming = false } }'
+    closing-3:
+      Relaxed: "# Nothing is left open."
     closed:
       Relaxed: "# Nothing is left open."
 
 Conditions:
   ServersHaveSecret: !Not [!Equals [!Ref Security, open]]
+  ServersHaveKey: !Not [!Equals [!Ref Security, closed]]
   ClientsHaveKey: !Or [!Equals [!Ref Security, open], !Equals [!Ref Security, closing-1]]
   WithSessionManager: !Equals [!Ref SessionManager, "true"]
 
 Resources:
-  # 32 letters and digits are the base64 of a 24-byte key. In a closed stack, the servers hand it to the clients.
+  # 32 letters and digits are the base64 of a 24-byte key.
+  # A closed stack has none: a server that was given one could not join after a rotation.
   GossipKey:
     Type: AWS::SecretsManager::Secret
+    Condition: ServersHaveKey
     DeletionPolicy: Delete
     UpdateReplacePolicy: Retain
     Properties:
@@ -234,9 +239,10 @@ Resources:
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
-              - Effect: Allow
-                Action: secretsmanager:GetSecretValue
-                Resource: !Ref GossipKey
+              - !If
+                - ServersHaveKey
+                - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref GossipKey}
+                - !Ref AWS::NoValue
               - !If
                 - ServersHaveSecret
                 - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref ClusterSecretArn}
@@ -428,7 +434,7 @@ Resources:
                       - Relaxed: !FindInMap [Stages, !Ref Security, Relaxed]
                     - ""
           Secrets:
-            - {Name: MUSTER_ENCRYPT, ValueFrom: !Ref GossipKey}
+            - !If [ServersHaveKey, {Name: MUSTER_ENCRYPT, ValueFrom: !Ref GossipKey}, !Ref "AWS::NoValue"]
             - !If [ServersHaveSecret, {Name: MUSTER_CLUSTER_SECRET, ValueFrom: !Ref ClusterSecretArn}, !Ref "AWS::NoValue"]
           MountPoints:
             - {SourceVolume: data, ContainerPath: /var/lib/muster}
@@ -527,6 +533,7 @@ Outputs:
     Description: The retry_join entry for further clients.
     Value: !Sub provider=aws service=ecs region=${AWS::Region} ecs_cluster=${Cluster} ecs_family=${AWS::StackName}-server
   GossipKeyArn:
+    Condition: ServersHaveKey
     Description: The secret that holds the gossip key, which further clients need only while the stack is open.
     Value: !Ref GossipKey
   BackupTarget:

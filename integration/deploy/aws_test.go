@@ -67,13 +67,9 @@ func (d *deployment) readable(role string) map[string]string {
 	return found
 }
 
-func (d *deployment) credentials(role, session string) []string {
-	return d.sts.Add(stsmock.Principal{Account: account, Role: d.ref(role), Session: session}).Env()
-}
-
 // assume gives a node moto, a role, and a metadata service that knows its address.
 func (d *deployment) assume(n *harness.Node, role, session string) {
-	n.Env = slices.Concat(d.moto.Env(), d.credentials(role, session),
+	n.Env = slices.Concat(n.Env, d.moto.Env(), d.sts.Add(stsmock.Principal{Account: account, Role: d.ref(role), Session: session}).Env(),
 		cloudmock.NewIMDS(d.t, cloudmock.Host{Region: "eu-west-1", PrivateIP: n.IP.String()}).Env())
 }
 

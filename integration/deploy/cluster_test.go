@@ -100,3 +100,11 @@ func roll(servers []*harness.Node, change func(*harness.Node)) {
 		n.Start().WaitReady()
 	}
 }
+
+func wantWhy(n *harness.Node, why string) {
+	n.T.Helper()
+	harness.Eventually(n.T, n.Name+" to say why it is not in", func() error {
+		body := n.HTTP(http.MethodGet, "/v1/agent/why", "").Body
+		return harness.Expect(strings.Contains(body, why), "want %q in %s", why, body)
+	})
+}

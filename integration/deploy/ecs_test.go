@@ -4,7 +4,6 @@ package deploy
 
 import (
 	"crypto/rand"
-	"net/http"
 	"strings"
 	"testing"
 
@@ -30,6 +29,7 @@ func (d *deployment) placeServers(prefix string) []*harness.Node {
 // define makes a node a new task of a service.
 func (d *deployment) define(service string, n *harness.Node) {
 	task := d.task(service)
+	n.Env = nil
 	d.assume(n, owner(task.at("TaskRoleArn")), rand.Text())
 	for _, v := range d.list(container(task).at("Environment")) {
 		n.Env = append(n.Env, v.at("Name").Value+"="+d.eval(v.at("Value")))
@@ -62,12 +62,8 @@ func TestECSTasksFormAClosedClusterAndComeBackFromNothing(t *testing.T) {
 		t.Errorf("the stack's join string also finds the client:\n%s", found)
 	}
 	stranger := d.place("Clients", "stranger")
-	stranger.Env = append(stranger.Env, d.credentials("InstanceRole", "i-1")...)
-	stranger.Start()
-	harness.Eventually(t, "another role to be refused", func() error {
-		why := stranger.HTTP(http.MethodGet, "/v1/agent/why", "").Body
-		return harness.Expect(strings.Contains(why, "is not trusted"), "%s", why)
-	})
+	d.assume(stranger, "InstanceRole", "i-1")
+	wantWhy(stranger.Start(), "is not trusted")
 	stranger.Kill()
 
 	client.Put("kept", "yes")
@@ -88,9 +84,9 @@ func TestAnOpenECSStackClosesInStages(t *testing.T) {
 	servers, client := d.placeServers("s"), d.place("Clients", "c1")
 	formed(t, servers, client)
 	client.Put("kept", "yes")
-	for _, stage := range []string{"closing-1", "closing-2", "closed"} {
+	for _, stage := range []string{"closing-1", "closing-2", "closing-3", "closed"} {
 		d.stack = d.with("Security", stage)
-		if stage == "closed" {
+		if stage == "closing-3" {
 			client.Token = d.token
 		}
 		// ECS rolls both services at once, so the client's turn comes while the servers differ.
@@ -106,4 +102,11 @@ func TestAnOpenECSStackClosesInStages(t *testing.T) {
 	if got := client.Value("kept"); got != "yes" {
 		t.Errorf("the closed cluster reads %q", got)
 	}
+
+	// The stack's old key can now go, and a new server still gets in.
+	key := strings.TrimSpace(client.CLI("keygen"))
+	for _, step := range []string{"-install=" + key, "-use=" + key, "-remove=" + d.generated("GossipKey")} {
+		servers[0].CLI("keyring", step)
+	}
+	d.place("Servers", "s4").Start().WaitReady()
 }

@@ -136,14 +136,6 @@ func (ns *namespace) client(name string, template *node) *harness.Node {
 	return n
 }
 
-func wantWhy(n *harness.Node, why string) {
-	n.T.Helper()
-	harness.Eventually(n.T, n.Name+" to say why it is not in", func() error {
-		body := n.HTTP(http.MethodGet, "/v1/agent/why", "").Body
-		return harness.Expect(strings.Contains(body, why), "want %q in %s", why, body)
-	})
-}
-
 func TestManifestsAreAcceptedAndFormAClosedCluster(t *testing.T) {
 	t.Parallel()
 	ns, secret := applyManifests(t), newSecret(t)
@@ -212,6 +204,8 @@ func TestAnOpenStatefulSetClosesAsTheManualSays(t *testing.T) {
 		ns.stored["muster-closing/config"] = stage[1]
 		roll(ns.servers, func(n *harness.Node) { must(t, ns.define(n, template)) })
 	}
+	delete(ns.stored, "muster-gossip/key")
+	roll(ns.servers, func(n *harness.Node) { must(t, ns.define(n, template)) })
 	secret.closed(t, ns.servers)
 	if got := ns.servers[0].Value("kept"); got != "yes" {
 		t.Errorf("the closed cluster reads %q", got)

@@ -172,7 +172,7 @@ func TestEachMistakeIsCaught(t *testing.T) {
 		{both, "IpProtocol: udp", "IpProtocol: tcp", "8301/udp: a port is closed"},
 		{both, "SourceSecurityGroupId: !GetAtt MemberSecurityGroup.GroupId", "CidrIp: 0.0.0.0/0", "beyond the members"},
 		{both, "ec2:DescribeInstances", "ec2:Describe*", "too widely"},
-		{both, "Resource: !Ref GossipKey", `Resource: "*"`, "too widely"},
+		{both, "Resource: !Ref ClusterSecretArn", `Resource: "*"`, "too widely"},
 		{ecs, "DRAINING=true", "DRAINING=false", "draining"},
 		{ecs, "OnDemandBaseCapacity: !Ref ServerCount", "OnDemandBaseCapacity: 1", "on Spot"},
 		{ecs, "muster.lifecycle == on-demand", "lifecycle == on-demand", "on Spot"},
