@@ -87,7 +87,7 @@ func (d *deployment) backedUp(via *harness.Node) {
 
 // brisk is config that only shortens waits.
 func brisk(group string) string {
-	hcl := `retry_interval = "500ms"`
+	hcl := `retry_interval = "500ms" gossip_lan { probe_interval = "500ms", suspicion_mult = 3 }`
 	if group == "Servers" {
 		hcl += ` backup { interval = "1s", claim_timeout = "5s" } autopilot { server_stabilization_time = "1s" }`
 	}

@@ -73,7 +73,7 @@ func TestEC2InstancesOfAnOpenStackStayOpen(t *testing.T) {
 
 func TestAnInstanceWithNoWorkingAgentFailsTheStack(t *testing.T) {
 	t.Parallel()
-	s, c := parseStack(t, repoFile(t, ec2Stack)), harness.New(t)
+	s, c := parseStack(t, repoFile(t, ec2Stack)).with("ClusterSecretArn", secretARN), harness.New(t)
 	for _, tc := range []struct{ group, fault, lastStep string }{
 		{"Servers", "RPM_LOCKED=1000", "rpm --install"},
 		{"Servers", "RPM_LOCKED=0", "aws secretsmanager"},

@@ -182,7 +182,7 @@ func TestEachMistakeIsCaught(t *testing.T) {
 		{ecs, "Ulimits:", "PortMappings: [{ContainerPort: 8301}]\n          Ulimits:", "port mappings"},
 		{ec2, "Count: !Ref ServerCount", "Count: 1", "does not wait"},
 		{both, key, strings.Replace(key, "ClientsHaveKey", "ServersHaveSecret", 1), "a client can read a secret"},
-		{ec2, "${Bucket}/${Prefix}muster_*\n              - Effect: Allow\n                Action: cloudformation:SignalResource\n                Resource: !Ref AWS::StackId\n              - !If", "${Backups}/*\n              - !If", "a client can reach the backups"},
+		{ec2, "  # The clients' role.", "  Other: {Type: AWS::IAM::Role, Properties: {Policies: [{PolicyDocument: {Statement: [{Action: s3:GetObject, Resource: !Ref Backups}]}}]}}\n  #", "a client can reach the backups"},
 		{ec2, arn, "Arn: !GetAtt ServerProfile.Arn", "share a role"},
 		{ecs, "!GetAtt ExecutionRole.Arn", "!GetAtt ServerExecutionRole.Arn", "share a role"},
 		{ec2, "set -euo", "set -euxo", "its log"},
