@@ -115,6 +115,7 @@ func startAudit(t testing.TB) *audit {
 	a.seed("PUT", "/v1/event/fire/canary", "canary")
 	a.seed("PUT", "/v1/coordinate/update", `{"Node":"bird","Segment":"","Coord":`+auditCoordinate+`}`)
 	a.session = a.seed("PUT", "/v1/session/create", `{"Name":"canary","Node":"bird","NodeChecks":[]}`)
+	a.seed("PUT", "/v1/kv/bird/canary?acquire="+a.session, "canary")
 	a.query = a.seed("POST", "/v1/query", `{"Name":"bird","Service":{"Service":"bird","Tags":["canary"]}}`)
 	a.policy = a.seed("PUT", "/v1/acl/policy", `{"Name":"canary"}`)
 	a.role = a.seed("PUT", "/v1/acl/role", `{"Name":"canary"}`)
@@ -220,10 +221,14 @@ func (a *audit) routeSamples() map[string]routeSample {
 		"GET /v1/operator/raft/configuration": {}, "DELETE /v1/operator/raft/peer": {rest: "?id=bird"}, "POST /v1/operator/raft/transfer-leader": {},
 		"GET /v1/operator/autopilot/configuration": {}, "PUT /v1/operator/autopilot/configuration": {body: `{"MinQuorum":7}`},
 		"GET /v1/operator/autopilot/health": {}, "GET /v1/operator/top": {}, "GET /v1/operator/autopilot/state": {}, "GET /v1/operator/usage": {},
+		"GET /v1/operator/backup":  {},
 		"GET /v1/operator/keyring": {}, "POST /v1/operator/keyring": key, "PUT /v1/operator/keyring": key, "DELETE /v1/operator/keyring": key,
 		"PUT /v1/operator/join-token": {}, "GET /v1/operator/join-tokens": {}, "DELETE /v1/operator/join-token/*": bird,
 		"GET /v1/operator/admissions": {}, "DELETE /v1/operator/admission/*": bird,
 		"GET /v1/snapshot": {}, "PUT /v1/snapshot": {},
+
+		"GET /v1/operator/migration": {}, "PUT /v1/operator/migration": {body: `{"ID":"new","Begin":{"Servers":["new"]}}`},
+		"GET /v1/operator/migration/copies": {}, "GET /v1/operator/migration/catalog": {}, "PUT /v1/operator/migration/index": {rest: "?above=999999"},
 
 		"PUT /v1/catalog/register": {body: `{"Node":"new","Address":"192.0.2.2"}`}, "PUT /v1/catalog/deregister": {body: `{"Node":"bird"}`},
 		"GET /v1/catalog/nodes": list, "GET /v1/catalog/services": list, "GET /v1/catalog/service/*": one,
@@ -239,6 +244,9 @@ func (a *audit) routeSamples() map[string]routeSample {
 		"PUT /v1/session/create": {body: `{"Node":"bird","NodeChecks":[]}`}, "PUT /v1/session/destroy/*": {rest: a.session}, "PUT /v1/session/renew/*": {rest: a.session},
 		"GET /v1/session/info/*": {rest: a.session, want: hidden}, "GET /v1/session/node/*": one, "GET /v1/session/list": list,
 		"PUT /v1/event/fire/*": bird, "GET /v1/event/list": list,
+
+		"GET /v1/health/summary": list, "GET /v1/session/locks": list,
+		"GET /v1/acl/explain": {rest: "?accessor=" + a.token}, "POST /v1/acl/check-rules": {body: `{"Rules":""}`},
 
 		"GET /v1/acl/tokens": {}, "PUT /v1/acl/token": {body: "{}"}, "GET /v1/acl/token/self": {want: own},
 		"GET /v1/acl/token/*": {rest: a.token}, "PUT /v1/acl/token/*": {rest: a.token, body: "{}"}, "DELETE /v1/acl/token/*": {rest: a.token},
@@ -419,10 +427,16 @@ func (a *audit) callSamples() []callSample {
 		readSample(calls.TxnRead, []model.TxnOp{{KV: &model.KVOp{Verb: model.KVGetTree}}}, hidden), txn,
 		writeSample(calls.SessionCreate, model.Session{Node: "bird"}), writeSample(calls.SessionDestroy, a.session), writeSample(calls.SessionRenew, a.session),
 		readSample(calls.SessionInfo, a.session, hidden), readSample(calls.SessionsOfNode, "bird", hidden), readSample(calls.SessionList, none, hidden),
+		readSample(calls.MigrationStatus, none, refused), readSample(calls.MigrationCopies, none, refused), readSample(calls.MigrationCatalog, none, refused),
+		writeSample(calls.MigrationStep, model.MigrationStep{ID: "new"}), writeSample(calls.MigrationLift, 999999),
 		readSample(calls.EventFire, calls.FireRequest{Name: "new"}, refused),
+
+		readSample(calls.HealthSummary, none, hidden), readSample(calls.KVLocks, "", hidden), readSample(calls.ACLCheckRules, "", refused),
+		readSample(calls.ACLExplain, calls.ACLExplainRequest{AccessorID: a.token}, refused), readSample(calls.ACLExplain, calls.ACLExplainRequest{}, own),
 
 		readSample(calls.RaftConfiguration, none, refused), writeSample(calls.RaftRemovePeer, calls.PeerRequest{Peer: "bird"}), writeSample(calls.RaftTransferLeader, calls.PeerRequest{}),
 		readSample(calls.AutopilotGet, none, refused), writeSample(calls.AutopilotSet, calls.AutopilotRequest{}), readSample(calls.AutopilotHealth, none, refused),
+		readSample(calls.BackupStatus, none, refused),
 		readSample(calls.Keyring, calls.KeyringRequest{Op: calls.KeyringList}, refused), readSample(calls.Keyring, calls.KeyringRequest{Op: calls.KeyringUse, Key: auditKey}, refused),
 		readSample(calls.SnapshotSave, none, refused), readSample(calls.SnapshotFetch, calls.SnapshotChunk{}, refused), readSample(calls.SnapshotClose, "", refused),
 		writeSample(calls.SnapshotBegin, none), writeSample(calls.SnapshotSend, calls.SnapshotChunk{}), writeSample(calls.SnapshotRestore, calls.SnapshotSent{}),

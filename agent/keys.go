@@ -14,7 +14,7 @@ func keysAreGranted(c *config.Config) bool {
 	return c.AutoConfig.Enabled || (len(c.ClusterSecrets) > 0 && len(c.Gossip.Key) == 0)
 }
 
-// loadKeys fills in a pool's keyring. It also returns the ring if the cluster fills it.
+// loadKeys fills in a pool's keyring. It also returns the ring if the cluster may fill it.
 func loadKeys(c *config.Config, dir *datadir.Dir, o *gossip.Options, log hclog.Logger) (granted *gossip.GrantedKeys, err error) {
 	if c.Gossip.DisableKeyringFile {
 		dir = datadir.Memory()
@@ -26,7 +26,11 @@ func loadKeys(c *config.Config, dir *datadir.Dir, o *gossip.Options, log hclog.L
 	if !keysAreGranted(c) {
 		o.KeyringFile = dir.Join(file)
 		o.Keys.Ring, err = gossip.LoadKeyring(dir, file, c.Gossip.Key, log)
-		return nil, err
+		if err == nil && len(c.ClusterSecrets) > 0 {
+			granted = gossip.GrantKeysTo(o.Keys.Ring, dir, file)
+			granted.StartDating(c.Gossip.Key)
+		}
+		return granted, err
 	}
 	seed := c.Gossip.Key
 	if set := secretsOf(c); set != nil {
@@ -38,6 +42,7 @@ func loadKeys(c *config.Config, dir *datadir.Dir, o *gossip.Options, log hclog.L
 	if err := granted.Save(); err != nil {
 		log.Warn("cannot save the keyring", "error", err)
 	}
+	granted.StartDating(seed)
 	o.KeyringFile, o.Keys.Ring = dir.Join(grantedFile), granted.Ring
 	return granted, nil
 }

@@ -10,6 +10,7 @@ import (
 	"example.com/muster/agent/internal/autocert"
 	"example.com/muster/agent/internal/events"
 	"example.com/muster/client"
+	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
@@ -32,7 +33,7 @@ func (a *Agent) startNode(context.Context) (err error) {
 		return err
 	}
 	if a.config.AutoConfig.Enabled {
-		if a.attester, err = openAttester(a.config, a.dir, a.tls, a.lanKeys, a.log.Named("auto_config"), a.takeGrant); err != nil {
+		if a.attester, err = openAttester(a.config, a.nodeID, a.dir, a.tls, a.lanKeys, a.log.Named("auto_config"), a.takeGrant); err != nil {
 			return err
 		}
 		lan.Unadmitted = !a.attester.Admitted()
@@ -88,7 +89,7 @@ func lanOptions(c *config.Config, nodeID string) gossip.Options {
 		ReconnectTimeout: c.Gossip.ReconnectTimeoutLAN, DisableCoordinates: c.Gossip.DisableCoordinates, Allowed: c.Gossip.AllowedLAN,
 	}
 	if c.DataDir != "" {
-		o.DataDir = filepath.Clean(c.DataDir) + string(filepath.Separator)
+		o.DataDir = filepath.Clean(datadir.Home(c.DataDir)) + string(filepath.Separator)
 	}
 	if c.Server {
 		o.Self.Server, o.Self.Expect, o.Self.RPCPort = true, c.BootstrapExpect, c.Network.RPC.Advertise.Port()
@@ -129,8 +130,8 @@ func (a *Agent) startServer(lan gossip.Options) (err error) {
 			ReplicationToken: a.tokens.Replication, TokenChanged: a.tokens.Changed, Dir: a.dir, Logger: a.log.Named("acl"),
 			Derived: derivedTokens(c), Methods: c.AuthMethods,
 		},
-		Admission: a.admission(),
-		AutoCA:    autoca.Options{Enabled: c.AutoEncrypt.AllowTLS, Datacenter: c.Datacenter, Domain: c.DNS.Domain},
+		Admission: a.admission(), OwnKeys: a.ownKeys(),
+		AutoCA: autoca.Options{Enabled: c.AutoEncrypt.AllowTLS, Datacenter: c.Datacenter, Domain: c.DNS.Domain},
 		Txn: endpoint.TxnOptions{
 			KV:         endpoint.KVOptions{MaxValueSize: c.Limits.KVMaxValueSize, KeyListPolicy: c.ACL.EnableKeyListPolicy},
 			Datacenter: c.Datacenter, MaxOps: c.Limits.TxnMaxOps,
@@ -140,6 +141,9 @@ func (a *Agent) startServer(lan gossip.Options) (err error) {
 			HandshakeTimeout: c.Limits.RPCHandshakeTimeout, MaxConnsPerClient: c.Limits.RPCMaxConnsPerClient,
 			MaxRequest: maxRequest(c.Limits), MaxResponse: uint32(c.Limits.RPCMaxFrameSize),
 		},
+	}
+	if o.Backup, err = backupSettings(c.Backup); err != nil {
+		return err
 	}
 	if c.Network.SerfWAN.Bind.IsValid() {
 		wan := gossip.Options{

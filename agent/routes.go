@@ -10,7 +10,9 @@ import (
 	"example.com/muster/agent/internal/events"
 	"example.com/muster/agent/internal/kvapi"
 	"example.com/muster/agent/internal/metricsapi"
+	"example.com/muster/agent/internal/migrateapi"
 	"example.com/muster/agent/internal/operatorapi"
+	"example.com/muster/agent/internal/overviewapi"
 	"example.com/muster/agent/internal/pprofapi"
 	"example.com/muster/agent/internal/serviceapi"
 	"example.com/muster/agent/internal/snapshotapi"
@@ -32,6 +34,7 @@ func (a *Agent) routes() []httpapi.Route {
 	return slices.Concat(
 		agentapi.Routes(a.agentAPIOptions()),
 		operatorapi.Routes(),
+		migrateapi.Routes(),
 		topapi.Routes(a.eachServer),
 		serviceapi.Routes(a.local),
 		catalogapi.Routes(catalogapi.Options{
@@ -44,6 +47,7 @@ func (a *Agent) routes() []httpapi.Route {
 		snapshotapi.Routes(snapshotapi.Options{Server: c.Server, Logger: a.log}),
 		metricsapi.Routes(metricsapi.Options{Node: name, Metrics: a.metrics}),
 		pprofapi.Routes(c.HTTP.EnableDebug),
+		overviewapi.Routes(c.ACL.Enabled),
 		ui.Routes(c.HTTP.UI),
 	)
 }

@@ -49,10 +49,15 @@ func (s *Server) register() []duty {
 	endpoint.RegisterTxn(d, o.Txn)
 	endpoint.RegisterSessions(d, endpoint.SessionOptions{MinTTL: o.SessionTTLMin, Renew: sessions.Renew})
 	endpoint.RegisterCatalog(d, catalog)
+	endpoint.RegisterOverview(d, o.Txn.KV)
+	acls.RegisterExplain(d)
 	endpoint.RegisterQueries(d, endpoint.QueryOptions{CatalogOptions: catalog, Logger: s.log})
 	endpoint.RegisterCoordinates(d, endpoint.CoordinateOptions{Queue: coordinates.Queue, WAN: s.wanCoordinates})
 	endpoint.RegisterEvent(d, func(name string, payload []byte) error { return s.lan.Serf().UserEvent(name, payload, false) })
+	s.registerMigration()
 	dropTransfers := endpoint.RegisterSnapshots(d, endpoint.SnapshotOptions{
+		Datacenter: s.datacenter,
+
 		TempDir: o.Dir.Join("transfers"), Term: s.replica.Term, Stalled: s.replica.Stalled,
 		Restore: func(meta *raft.SnapshotMeta, data io.Reader) error { return s.replica.Restore(s.ctx, meta, data) },
 	})
@@ -71,6 +76,7 @@ func (s *Server) register() []duty {
 		s.reconcile, sessions.Run, coordinates.Run, leader.NewTombstoneReaper(s.state, s.replica, s.log).Run,
 		func(ctx context.Context) error { return acls.Lead(ctx, s.replica) },
 		func(ctx context.Context) error { return acls.KeepMethods(ctx, s.replica) }, reapAdmissions,
+		s.registerBackups(),
 	}
 }
 
@@ -95,9 +101,14 @@ func (s *Server) reconcile(ctx context.Context) error {
 	defer cancel()
 	wake := notify.NewBell()
 	go func() {
-		for changed := s.lan.Changed(); notify.Sleep(ctx, time.Hour, changed); {
-			changed = s.lan.Changed()
+		for ctx.Err() == nil {
+			members, reports := s.lan.Changed(), s.monitor.Changed()
 			wake.Ring()
+			select {
+			case <-members:
+			case <-reports:
+			case <-ctx.Done():
+			}
 		}
 	}()
 	r := leader.Reconciler{Store: s.state, Log: s.replica, Datacenter: s.datacenter, Members: s.catalogMembers, Wake: wake, Logger: s.log}
@@ -111,6 +122,7 @@ func (s *Server) catalogMembers() []leader.Member {
 	for i, m := range members {
 		out[i] = leader.Member{Name: m.Name, ID: m.ID, Address: m.Addr.Addr().String(), Status: statuses[m.Status], Server: m.Server, RPCPort: int(m.RPCPort)}
 		if m.Server {
+			out[i].Unproved = s.unproved(m)
 			out[i].ServiceMeta = map[string]string{"version": m.Build, "raft_version": "3"}
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"example.com/muster/internal/calls"
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/fault"
 	"example.com/muster/internal/gossip"
@@ -32,6 +33,7 @@ import (
 	"example.com/muster/server/endpoint"
 	"example.com/muster/server/formation"
 	"example.com/muster/server/internal/consensus"
+	"example.com/muster/server/internal/keeper"
 	"example.com/muster/server/internal/replica"
 	"example.com/muster/server/state"
 )
@@ -53,8 +55,12 @@ type Options struct {
 	ACL         aclsystem.Options
 	AutoCA      autoca.Options
 	Admission   Admission
-	Txn         endpoint.TxnOptions
-	Limits      Limits
+	// OwnKeys, set with a cluster secret, returns the gossip keys for other servers to take.
+	OwnKeys func() calls.Keyrings
+	Txn     endpoint.TxnOptions
+	Limits  Limits
+	// Backup is nil if there is no backup target.
+	Backup *BackupSettings
 	// SessionTTLMin is the shortest TTL that a session may ask for.
 	SessionTTLMin time.Duration
 
@@ -86,6 +92,7 @@ type Server struct {
 	state   *state.Store
 	replica *replica.Replica
 	calls   *dispatch.Dispatcher
+	keeper  *keeper.Keeper
 
 	lan, wan *gossip.Pool
 	conns    *transport.Pool
@@ -131,7 +138,7 @@ func (s *Server) start() (err error) {
 		Dir: o.Dir, State: s.state, Peers: s.peers, Name: o.LAN.Self.Name, Expect: o.LAN.Self.Expect, Pin: o.LAN.Pin,
 		Mend: !o.KeepDamaged, Alone: o.LAN.Self.Expect == 1 && len(s.peers.labels) <= 1, Tuning: o.Raft, Autopilot: o.Autopilot,
 		Lead: func(ctx context.Context) { s.lead(ctx, duties) }, Faults: func() []fault.Fault { return s.clusterStanding().Faults },
-		Fail: o.Fail, Logger: s.log,
+		Fail: o.Fail, Logger: s.log, Witness: s.newWitness(),
 	})
 	if err != nil {
 		return err

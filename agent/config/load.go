@@ -104,6 +104,7 @@ type loader struct {
 	secretFile           string
 	closed               bool
 	autoConfig           autoConfigInput
+	backupKeyFile        string
 	tlsDefaults          TLSProtocol
 	aclDatacenter        string
 	auditSink            string

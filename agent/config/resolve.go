@@ -40,6 +40,7 @@ func (l *loader) resolve() error {
 	l.resolveACL()
 	l.resolveAuthMethods()
 	l.resolveObserving()
+	l.resolveBackup()
 	return l.err()
 }
 

@@ -17,7 +17,9 @@ type GrantedKeys struct {
 	Ring *memberlist.Keyring
 	dir  *datadir.Dir
 	file string
+
 	mu   sync.Mutex
+	date keysDate
 }
 
 // OpenGrantedKeys returns the saved keyring or, if there is none that can be read, one with seed alone. seed may be nil.
@@ -27,13 +29,22 @@ func OpenGrantedKeys(dir *datadir.Dir, file string, seed []byte) (*GrantedKeys, 
 		seed = saved[0]
 	}
 	ring, err := memberlist.NewKeyring(saved, seed)
-	return &GrantedKeys{Ring: ring, dir: dir, file: file}, err
+	return GrantKeysTo(ring, dir, file), err
+}
+
+// GrantKeysTo lets the cluster change a ring that is saved in file.
+func GrantKeysTo(ring *memberlist.Keyring, dir *datadir.Dir, file string) *GrantedKeys {
+	return &GrantedKeys{Ring: ring, dir: dir, file: file}
 }
 
 // Replace makes the ring hold just these keys, the first as its primary, and saves it. The change stands even if that fails.
-func (g *GrantedKeys) Replace(keys [][]byte) (err error) {
+func (g *GrantedKeys) Replace(keys [][]byte) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	return g.replace(keys)
+}
+
+func (g *GrantedKeys) replace(keys [][]byte) (err error) {
 	if len(keys) == 0 {
 		if len(g.Ring.GetKeys()) == 0 {
 			return nil

@@ -26,6 +26,9 @@ var (
 var KVApply = newCommand(1, capability.V1, applyKV)
 
 func applyKV(tx *db.Tx, op model.KVOp) (bool, error) {
+	if err := requireOwned(tx, op); err != nil {
+		return false, err
+	}
 	switch op.Verb {
 	case model.KVSet, model.KVCAS:
 		old := kvTable.Get(tx, op.Key)
@@ -110,9 +113,9 @@ func lockKey(tx *db.Tx, op model.KVOp) (bool, error) {
 	case holder != "" || lockDelayed(tx, op.Key):
 		return false, nil
 	case old == nil:
-		storeKey(tx, nil, op, session.ID, 1)
+		storeKey(tx, nil, op, session.ID, nextLockIndex(tx, 0))
 	default:
-		storeKey(tx, old, op, session.ID, old.LockIndex+1)
+		storeKey(tx, old, op, session.ID, nextLockIndex(tx, old.LockIndex))
 	}
 	return true, nil
 }

@@ -38,9 +38,11 @@ const (
 type Options struct {
 	Finder
 	Proofs
-	Node     string
-	DNSNames []string
-	IPs      []string
+	Node, NodeID string
+	// Advertised is the IP address in gossip.
+	Advertised string
+	DNSNames   []string
+	IPs        []string
 	// Trust identifies the configured pins and CAs. What was learned under others is forgotten.
 	Trust string
 	Dir   *datadir.Dir

@@ -33,8 +33,8 @@ type saved struct {
 	Grant     *calls.AttestGrant
 	Encrypted bool
 	Obtained  time.Time
-	// Trust and Asked are the settings under which the grant was obtained.
-	Trust, Asked string
+	// These are the settings under which the grant was obtained.
+	NodeID, Advertised, Trust, Asked string
 }
 
 func (c *Client) asked() string { return fmt.Sprint(c.opts.DNSNames, c.opts.IPs) }
@@ -64,7 +64,10 @@ func (c *Client) load() (err error) {
 	}
 	c.saved = s
 	// Without its keys the pool would speak in plain text. The node's key still stands, so this costs no proof.
-	if s.Grant == nil || (s.Encrypted && len(c.opts.Keys.Ring.GetKeys()) == 0) || s.Trust != c.opts.Trust || c.install(*s.Grant, s.Obtained, false) != nil {
+	keyless := s.Encrypted && len(c.opts.Keys.Ring.GetKeys()) == 0
+	// The servers must hear of a new ID or address before gossip does.
+	moved := s.NodeID != c.opts.NodeID || s.Advertised != c.opts.Advertised
+	if s.Grant == nil || s.Trust != c.opts.Trust || c.install(*s.Grant, s.Obtained, false) != nil || keyless || moved {
 		c.saved.Grant = nil
 	} else if s.Asked != c.asked() {
 		c.renewAt = time.Time{}

@@ -96,7 +96,9 @@ func New(config Config, dir *datadir.Dir, logger hclog.Logger) *Store {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			logger.Warn("ignoring the saved ACL tokens; set them again with 'agent acl set-agent-token'", "file", dir.Join(File), "error", err)
 		}
-		maps.Copy(s.overrides, saved)
+		if maps.Copy(s.overrides, saved); errors.Is(err, fs.ErrNotExist) && dir.Consul() != "" {
+			s.takeOver(config)
+		}
 	}
 	s.Reload(config)
 	return s
@@ -183,9 +185,6 @@ func (s *Store) Agent() string { return cmp.Or(s.get(Agent), s.Default()) }
 
 // DNS is for DNS look-ups. It falls back on Default.
 func (s *Store) DNS() string { return cmp.Or(s.get(DNS), s.Default()) }
-
-// OwnDNS is DNS with no fallback.
-func (s *Store) OwnDNS() string { return s.get(DNS) }
 
 // Registration is for services and checks in config files that name no token. It falls back on Default.
 func (s *Store) Registration() string { return cmp.Or(s.get(Registration), s.Default()) }

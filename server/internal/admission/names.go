@@ -18,8 +18,8 @@ func mayTakeName(claim state.Admission, held *state.Admission, listed *model.Nod
 	var live *gossip.Member
 	for i, m := range members {
 		switch {
-		case !strings.EqualFold(m.Name, claim.Node) || m.Status == gossip.Left:
-		case m.Server:
+		case !strings.EqualFold(m.Name, claim.Node):
+		case m.Server && (m.Status != gossip.Left || !sameAddress(m.Addr.Addr().String(), claim.Address)):
 			return denied("%q is a server's name; %s", claim.Node, rename)
 		case m.Status == gossip.Alive:
 			live = &members[i]
@@ -48,6 +48,15 @@ func mayTakeName(claim state.Admission, held *state.Admission, listed *model.Nod
 	}
 	return denied("the name %q is held for another identity, until %s or for as long as its node is in the catalog; %s, or run 'agent admission revoke %[1]s'",
 		claim.Node, held.ExpirationTime.UTC().Format(time.RFC3339), rename)
+}
+
+// mayTakeID keeps a machine from renaming another's node, which is what joining with its ID would do. held may be nil.
+func mayTakeID(claim state.Admission, owner *model.Node, held *state.Admission) error {
+	if strings.EqualFold(owner.Node, claim.Node) || sameAddress(owner.Address, claim.Address) || (held != nil && sameAddress(held.Address, claim.Address)) {
+		return nil
+	}
+	return denied("the node ID %s belongs to %q at %s; stop this agent and remove its node-id file (and node_id from its config), or deregister that node",
+		owner.ID, owner.Node, owner.Address)
 }
 
 func sameAddress(a, b string) bool {

@@ -12,6 +12,7 @@ import (
 	"example.com/muster/internal/capability"
 	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/disk"
+	"example.com/muster/internal/fault"
 	"example.com/muster/internal/notify"
 	"example.com/muster/server/formation"
 	"example.com/muster/server/internal/consensus"
@@ -32,6 +33,10 @@ type life struct {
 	opened raftstore.Configuration
 	// held is the plan that raft will start from, while there is doubt about the data.
 	held atomic.Pointer[formation.Plan]
+	// witnessed says that the plan names a witness, until the cluster has a state. opening is set while this leader
+	// is giving it one, and unopened is why it cannot.
+	witnessed, opening atomic.Bool
+	unopened           atomic.Pointer[fault.Fault]
 	// space is the volume's, and probe the error of the last checkpoint.
 	space atomic.Pointer[disk.Space]
 	probe atomic.Pointer[error]
@@ -110,6 +115,9 @@ func (r *Replica) open() (err error) {
 }
 
 func (r *Replica) lead(ctx context.Context, l *life) {
+	if !r.openCluster(ctx, l) {
+		return
+	}
 	var wg sync.WaitGroup
 	wg.Go(func() { r.runAutopilot(ctx, l) })
 	wg.Go(func() { r.raiseLevel(ctx, l) })
@@ -179,6 +187,8 @@ func (r *Replica) checkpoint(l *life) {
 	var last time.Time
 	var saved raftstore.Position
 	for l.dir.Path() != "" {
+		// A restarted server shows a restored snapshot only if it knows it to be committed, so that is recorded at once.
+		restored := r.opts.State.WatchRestore()
 		committed, doubt := l.node.Committed(), l.store.Doubt() != ""
 		if cleared := doubt && l.node.Raft() != nil && !l.node.Vowed(); cleared {
 			l.store.Trust()
@@ -208,7 +218,8 @@ func (r *Replica) checkpoint(l *life) {
 				r.health.renewal.Store(nil)
 			}
 		}
-		if !notify.Sleep(l.ctx, busyCheckpoint, nil) {
+		running := notify.Sleep(l.ctx, busyCheckpoint, restored.C())
+		if restored.Stop(); !running {
 			return
 		}
 	}
