@@ -108,7 +108,7 @@ Conditions:
 
 Resources:
   # 32 letters and digits are the base64 of a 24-byte key.
-  # A closed stack has none: a server that was given one could not join after a rotation.
+  # A closed stack has none: its key follows from the cluster secret, or is handed from server to server.
   GossipKey:
     Type: AWS::SecretsManager::Secret
     Condition: ServersHaveKey
