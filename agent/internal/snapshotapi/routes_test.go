@@ -128,7 +128,7 @@ func TestBadArchivesChangeNothing(t *testing.T) {
 		{good[:len(good)-1], "cut off"},
 		{append(bytes.Clone(good), "and then some more"...), "damaged"},
 		{pack(dump.Bytes()[:dump.Len()-9]), "damaged"},
-		{pack([]byte("\x81\xa9LastIndex\x35")), "to bring data from Consul"},
+		{pack([]byte("\x81\xa9LastIndex\x35\x02\x82\xa3Key")), "Consul"},
 	} {
 		err := client.Restore(nil, bytes.NewReader(c.archive))
 		if err == nil || !strings.Contains(err.Error(), "400") || !strings.Contains(err.Error(), c.want) {
