@@ -1,0 +1,2 @@
+// Package manual checks what the manual points at.
+package manual
