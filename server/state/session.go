@@ -105,7 +105,7 @@ func applySessionCreate(tx *db.Tx, s model.Session) (done struct{}, err error) {
 		case c == nil:
 			return done, fmt.Errorf("Missing check '%.200s' registration", id) //nolint:staticcheck // Consul's text.
 		case c.Status == model.HealthCritical:
-			return done, fmt.Errorf("Check '%s' is in critical state", id) //nolint:staticcheck // Consul's text.
+			return done, fmt.Errorf("Check '%s' is in critical state", id)
 		}
 	}
 	s.CreateIndex, s.ModifyIndex = tx.Index(), tx.Index()

@@ -53,7 +53,7 @@ func (k *ServerKeys) Join(ctx context.Context, addr netip.AddrPort, onlyCluster 
 	if contact = k.Pool.Join(ctx, addr, onlyCluster); contact.Fault == nil {
 		k.Logger.Info("took the gossip keys from another server, since they had been rotated", "from", server.RPC.String())
 	} else if contact.Fault.Code == fault.KeyMismatch {
-		contact.Fault.Fix("wait: the server whose keys are older takes the other's, when its own retry_join reaches it")
+		contact.Fault.Hint = "wait: the server whose keys are older takes the other's, when its own retry_join reaches it"
 	}
 	return contact
 }

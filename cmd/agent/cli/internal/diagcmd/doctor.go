@@ -1,6 +1,7 @@
 package diagcmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -84,20 +85,18 @@ func setupDoctor(fs *flag.FlagSet) command.Action {
 	}
 }
 
-// reportJoinAlone gives what the agent's own machine may know with no token.
+// reportJoinAlone gives what the agent's own machine may know with no token, if the token is not all that is wrong.
 func reportJoinAlone(ctx context.Context, env *command.Env, api *apiclient.Client, refusal error, asJSON bool) error {
 	sections, err := apiclient.Get[infoSections](ctx, api, "/v1/agent/why", nil)
-	if err != nil {
+	join, report := sections["retry_join_lan"], checklist.Report{Running: true}
+	if err != nil || (join["reason"] == "" && join["leader"] != "") {
 		return refusal
 	}
-	join, report := sections["retry_join_lan"], checklist.Report{Running: true}
-	check := checklist.Check{Subject: "cluster", Name: "join", Status: checklist.OK, Detail: "state = " + join["state"]}
-	if join["reason"] != "" {
-		check.Status, check.Reason, check.Detail, check.Fix = checklist.Failed, join["reason"], join["detail"], join["hint"]
-	}
-	report.Add(check, checklist.Check{
-		Subject: "agent", Name: "the rest", Status: checklist.Failed, Detail: "it needs a token with agent:read, and a leader to check that",
-		Fix: "give such a token or the recovery token; or run 'agent doctor -config-dir=DIR', which needs none",
+	report.Add(checklist.Check{
+		Subject: "cluster", Name: "join", Status: checklist.Failed, Reason: join["reason"], Detail: cmp.Or(join["detail"], "state = "+join["state"]), Fix: join["hint"],
+	}, checklist.Check{
+		Subject: "agent", Name: "the rest", Status: checklist.NotChecked,
+		Detail: "it needs the recovery token, or one with agent:read and a leader to check that; 'agent doctor -config-dir=DIR' needs none",
 	})
 	return printDoctorReport(env, report, asJSON)
 }

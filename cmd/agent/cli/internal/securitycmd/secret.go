@@ -99,7 +99,7 @@ func readSecret(env *command.Env, args []string) (string, error) {
 	text, err := textenc.ReadFile(file, maxSecretFile)
 	// The name is left out: someone may have typed the secret in its place.
 	if errors.Is(err, fs.ErrNotExist) {
-		return "", errors.New("there is no such file. " + secretSource)
+		return "", fmt.Errorf("there is no such file; name one, or - for standard input, or set %s", config.ClusterSecretVariable)
 	}
 	return text, err
 }
