@@ -72,7 +72,7 @@ func newWorld(t *testing.T) (w *world, leader *Node, followers []*Node) {
 		w.nodes[string(store.ID)] = New(Options{
 			Store: store, FSM: state.New(), Peers: peers{w, string(store.ID)}, Logger: hclog.NewNullLogger(),
 			Disk: disk.NewWatch(nil), Changed: new(notify.Signal), Audit: func(string) bool { return true }, Mends: func(string) bool { return true },
-			Tuning: Tuning{Multiplier: 1, SnapshotThreshold: 1000, SnapshotInterval: time.Hour, TrailingLogs: 1000},
+			Tuning: Tuning{Multiplier: 1, Adaptive: true, SnapshotThreshold: 1000, SnapshotInterval: time.Hour, TrailingLogs: 1000},
 			Lead:   func(ctx context.Context) { <-ctx.Done() },
 		})
 		voters = append(voters, raft.Server{ID: store.ID, Address: raft.ServerAddress(store.ID)})

@@ -6,7 +6,9 @@ import (
 )
 
 func TestTheSuccessorHasAMajorityAndTheBestLog(t *testing.T) {
-	at := func(voter string, term, index uint64) Opinion { return Opinion{voter, true, Position{term, index}} }
+	at := func(voter string, term, index uint64) Opinion {
+		return Opinion{Voter: voter, Gone: true, Position: Position{term, index}}
+	}
 	for name, c := range map[string]struct {
 		agreed []Opinion
 		voters int

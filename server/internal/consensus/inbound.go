@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -44,8 +45,7 @@ func (l *link) Consumer() <-chan raft.RPC { return l.admitted }
 func (l *link) SetHeartbeatHandler(handle func(raft.RPC)) {
 	l.NetworkTransport.SetHeartbeatHandler(func(m raft.RPC) {
 		n, req := l.node, m.Command.(*raft.AppendEntriesRequest)
-		if r := n.Raft(); r != nil && r.State() == raft.Follower && r.CurrentTerm() == req.Term && n.Leader() == string(req.ID) && !l.banned(req.RPCHeader, req.Term) {
-			handle(m)
+		if l.overtake(req, func() { handle(m) }) {
 			return
 		}
 		select {
@@ -54,6 +54,21 @@ func (l *link) SetHeartbeatHandler(handle func(raft.RPC)) {
 			refuse(m, errHalted)
 		}
 	})
+}
+
+// overtake reports whether the heartbeat could take the fast path.
+func (l *link) overtake(req *raft.AppendEntriesRequest, handle func()) bool {
+	n, b := l.node, &l.backing
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	r := n.Raft()
+	if b.electing || r == nil || r.State() != raft.Follower || r.CurrentTerm() != req.Term || n.Leader() != string(req.ID) || l.banned(req.RPCHeader, req.Term) {
+		return false
+	}
+	b.noted = time.Now()
+	n.pulse.hear(sign{string(req.ID), req.Term, b.noted})
+	handle()
+	return true
 }
 
 func (l *link) banned(from raft.RPCHeader, term uint64) bool {
@@ -116,6 +131,10 @@ func (l *link) screen(m *raft.RPC) error {
 		// Release 0.1.0 sends its address in place of the term.
 		term, err := strconv.ParseUint(string(req.Addr), 10, 64)
 		if (err == nil && term != n.Term()) || (err != nil && string(req.ID) != n.Leader()) {
+			return errLate
+		}
+		// The leader has come back since the poll, or raft's own timer has started an election.
+		if string(req.ID) == n.id && (n.leaseLeft() > 0 || n.Raft().State() != raft.Follower) {
 			return errLate
 		}
 		if n.Unfit() || !n.mayElect(n.opts.Store.End()) {
@@ -225,6 +244,7 @@ func (l *link) screenSnapshot(m *raft.RPC, req *raft.InstallSnapshotRequest) err
 func (l *link) deliver(m raft.RPC) {
 	n, answers := l.node, make(chan raft.RPCResponse, 1)
 	passed, toRaft := m, l.admitted
+	defer l.noteMessage(m)()
 	for passed.RespChan = answers; ; {
 		select {
 		case toRaft <- passed:

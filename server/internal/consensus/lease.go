@@ -14,7 +14,7 @@ import (
 )
 
 // leaseTime is how long a majority's answer lets the leader serve default reads. No follower
-// helps to elect another leader sooner than leaseWait after it last heard from this one.
+// helps to elect another leader sooner than leaseWait after it last heard from this one; vote.go has the proof.
 const (
 	leaseTime = 200 * time.Millisecond
 	leaseWait = leaseTime + leaseTime/4

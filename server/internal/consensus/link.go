@@ -50,6 +50,7 @@ type link struct {
 	// stalled rings while the disk is.
 	stalled   notify.Bell
 	challenge atomic.Pointer[Challenge]
+	backing   backing
 
 	mu        sync.Mutex
 	followers map[raft.ServerID]follower
@@ -204,6 +205,7 @@ func (n *Node) Unfit() bool {
 }
 
 func (l *link) RequestVote(id raft.ServerID, to raft.ServerAddress, req *raft.RequestVoteRequest, resp *raft.RequestVoteResponse) error {
+	req = l.markVote(req)
 	return l.canvass(req.LastLogTerm, req.LastLogIndex, func() error { return l.NetworkTransport.RequestVote(id, to, req, resp) })
 }
 

@@ -39,7 +39,9 @@ type Peers interface {
 // Tuning holds the settings that an operator may change.
 type Tuning struct {
 	// Multiplier scales the timeouts; at 1 a follower waits 1 to 2 s for a silent leader.
-	Multiplier        int
+	Multiplier int
+	// Adaptive lets a majority of followers replace a silent leader sooner, after a wait that they learn.
+	Adaptive          bool
 	SnapshotThreshold uint64
 	SnapshotInterval  time.Duration
 	TrailingLogs      uint64
@@ -85,7 +87,9 @@ type Node struct {
 	verify     notify.Bell
 	// quietUntil is when a restarted server may first speak to its peers.
 	quietUntil time.Time
-	leaderLost notify.Bell
+	pulse      pulse
+	// These ring when a connection from the leader closes, when it is a little late, and when it is overdue.
+	leaderLost, leaderDoubted, leaderOverdue notify.Bell
 
 	// room bounds the bytes of the writes in progress. A hand-over takes all of it.
 	room    *semaphore.Weighted
@@ -114,8 +118,9 @@ type Node struct {
 // New returns a Node that has not started.
 func New(opts Options) *Node {
 	n := &Node{
-		opts: opts, id: string(opts.Store.ID), leaderLost: notify.NewBell(), resign: notify.NewBell(), verify: notify.NewBell(),
+		opts: opts, id: string(opts.Store.ID), resign: notify.NewBell(), verify: notify.NewBell(),
 		room: semaphore.NewWeighted(writeRoom), made: time.Now(),
+		leaderLost: notify.NewBell(), leaderDoubted: notify.NewBell(), leaderOverdue: notify.NewBell(),
 	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.running, n.halt = context.WithCancelCause(n.ctx)
@@ -123,6 +128,7 @@ func New(opts Options) *Node {
 	n.streams, n.fsm = newStreams(n), &fsm{node: n}
 	n.link = newLink(n)
 	n.lease.acks = map[raft.ServerID]ack{}
+	n.pulse.outage = n.timeout()
 	n.futures.giveUp = make(chan struct{})
 	n.committed.Store(new(opts.Store.Committed()))
 	if opts.Store.HasTerm() {
@@ -173,6 +179,11 @@ func (n *Node) Start(voters []raft.Server) error {
 	n.wg.Go(func() { n.followLeadership(r, leading) })
 	for _, loop := range []func(){n.link.admit, n.watchLeader, n.sendVerifies, n.watch, n.compact} {
 		n.wg.Go(loop)
+	}
+	if o.Adaptive {
+		for _, loop := range []func(){n.listen, n.askLeader, n.watchSilence} {
+			n.wg.Go(loop)
+		}
 	}
 	o.Changed.Fire()
 	return nil

@@ -67,6 +67,11 @@ type stableSeam struct {
 }
 
 func (s stableSeam) SetUint64(key []byte, value uint64) error {
+	if string(key) == voteTermKey {
+		if err := s.node.outlastBacking(value); err != nil {
+			return err
+		}
+	}
 	if err := s.StableStore.SetUint64(key, value); err != nil {
 		s.node.abort(err)
 	}

@@ -7,6 +7,8 @@ type Trial struct {
 	// Rate is how fast the monotonic clock runs, and Skew how far the wall clock is off.
 	Rate float64
 	Skew func() time.Duration
+	// Awake waits while the process is suspended.
+	Awake func()
 	// Without switches guards off, to show that the simulation notices.
 	Without Guard
 }
@@ -26,6 +28,8 @@ const (
 	GuardStaging
 	// GuardLease confirms leadership before an answer that needs no commit.
 	GuardLease
+	// GuardVote holds a vote back until the leases that the voter has backed have run out.
+	GuardVote
 	// GuardDeadline ends the writes of a leader that commits nothing.
 	GuardDeadline
 	// GuardBytes compacts the log by its size.

@@ -76,7 +76,7 @@ func TestFastFailover(t *testing.T) {
 			t.Run(fmt.Sprint(name, "/", seed), func(t *testing.T) {
 				s := schedule{seed: seed, servers: 3 + 2*int(seed%2), episodes: []episode{e}, prepare: func(w *world) {
 					calm(w)
-					w.tuning.Multiplier = 2
+					w.tuning.Multiplier, w.tuning.Adaptive = 2, false
 				}}
 				if _, err := s.run(t); err != nil {
 					t.Error(err)

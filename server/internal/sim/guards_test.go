@@ -40,6 +40,7 @@ func TestBrokenVariantsAreCaught(t *testing.T) {
 		"a leader answers unconfirmed": {without: consensus.GuardLease, episode: (*world).deposed, want: "not linearizable", prepare: func(w *world) {
 			w.wildClocks, w.hosts[0].rate = true, 0.2
 		}},
+		"a vote does not wait for the lease": {without: consensus.GuardVote, episode: (*world).backBeforeTheVote, want: "hold a lease at once", prepare: adaptive},
 		"a write has no deadline":            {without: consensus.GuardDeadline, episode: (*world).fullFollowers, want: "waited for"},
 		"health needs no commit":             {without: consensus.GuardHealth, episode: (*world).fullFollowers, want: "health was green"},
 		"a leader with a bad disk stays":     {without: consensus.GuardYield, episode: (*world).badLeader, prepare: calm, want: "did not resume"},

@@ -28,12 +28,16 @@ func (w *world) open(from, to *process) bool {
 	return from == nil || to == nil || from.host.cut[to.host.index].Load() == 0
 }
 
+func (w *world) delay() time.Duration {
+	return w.dice.between(w.latency/2, w.latency+time.Duration(w.jitter.Load()))
+}
+
 // travel waits, as TCP would, until a packet can get through.
 func (w *world) travel(ctx context.Context, from, to *process) bool {
 	for limit := time.Now().Add(silenceLimit); ; {
 		changed := w.netChanged.C()
 		if w.open(from, to) {
-			time.Sleep(w.dice.between(w.latency/2, w.latency))
+			time.Sleep(w.delay())
 			return true
 		}
 		if time.Now().After(limit) || !notify.Sleep(ctx, time.Until(limit)+1, changed) {
@@ -156,7 +160,7 @@ func (c *conn) take(p []byte) (n int, ended bool) {
 }
 
 func (c *conn) Write(p []byte) (int, error) {
-	time.Sleep(c.world.dice.between(c.world.latency/2, c.world.latency))
+	time.Sleep(c.world.delay())
 	c.out.mu.Lock()
 	defer c.out.mu.Unlock()
 	if c.out.closed || c.self.dead() {

@@ -55,6 +55,9 @@ func randomSchedule(seed uint64) schedule {
 	if d.oneIn(8) {
 		s.episodes = append(s.episodes, (*world).damagedMinority)
 	}
+	if d.oneIn(4) {
+		s.episodes = append(s.episodes, (*world).flickers)
+	}
 	return s
 }
 

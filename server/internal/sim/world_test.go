@@ -62,6 +62,8 @@ type world struct {
 	tuning     consensus.Tuning
 	limits     raftstore.Limits
 	latency    time.Duration
+	// jitter is the most by which each packet is delayed besides.
+	jitter atomic.Int64
 	// wildClocks says that rates differ by more than default reads allow.
 	wildClocks bool
 	// beforeUpgrade makes an old image look as release 0.1.0 would have left it.
@@ -118,7 +120,7 @@ type process struct {
 
 func (p *process) dead() bool { return p.life.Err() != nil }
 
-// awake waits while the process is paused. Its timers run on, which a real pause would hold back.
+// awake waits while the process is paused. Most of its timers run on, which a real pause would hold back.
 func (p *process) awake() {
 	for p.paused.Load() > 0 && !p.dead() {
 		if changed := p.world.netChanged.C(); p.paused.Load() > 0 {
@@ -156,6 +158,8 @@ func newWorld(seed uint64, servers int, without consensus.Guard, logs io.Writer)
 			SnapshotThreshold: pick[uint64](plan, 16, 1<<20), TrailingLogs: pick[uint64](plan, 0, 4, 1<<20),
 		},
 	}
+	// The rest are as if the operator had set the multiplier.
+	w.tuning.Adaptive = w.tuning.Multiplier == 2 && seed%8 != 0
 	if logs != nil {
 		w.log = hclog.New(&hclog.LoggerOptions{Output: logs, Level: hclog.Info, TimeFormat: "04:05.000"})
 	}
@@ -232,7 +236,7 @@ func (w *world) run(p *process) (started bool) {
 			LastContactThreshold: model.Duration(time.Second), ServerStabilizationTime: model.Duration(time.Second),
 		},
 		Fail:  func(err error) { w.fail("%s gave up: %v", h.name, err) },
-		Trial: consensus.Trial{Rate: h.rate, Without: w.without, Skew: func() time.Duration { return time.Duration(h.skew.Load()) }},
+		Trial: consensus.Trial{Rate: h.rate, Awake: p.awake, Without: w.without, Skew: func() time.Duration { return time.Duration(h.skew.Load()) }},
 	})
 	if err != nil {
 		w.log.Named(h.name).Error("cannot start", "error", err)
