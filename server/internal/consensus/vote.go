@@ -22,8 +22,8 @@ import (
 //     after the last note. A restart loses the note, so outlastLease keeps the server away for as long.
 //  6. leaseWait on any clock is at least leaseTime on one that runs up to 20 % slower.
 //
-// Only a hand-over is not held up. Its leader has waived its own lease first, and those of earlier terms had run out
-// when it was elected.
+// A hand-over is not held up: its leader has waived its own lease first, and those of earlier terms had run out when it
+// was elected. Nor is a late vote in a term that has its leader already, since that can elect nobody.
 
 // voteTermKey is where raft stores the term of its last vote.
 const voteTermKey = "LastVoteTerm"
@@ -39,6 +39,8 @@ type backing struct {
 	electing bool
 	// noted is the arrival of the last message that raft may have accepted.
 	noted time.Time
+	// led is the last term known to have a leader.
+	led uint64
 	// invited is the last term that began with a hand-over, and seized the last for which this server stood without one.
 	invited, seized uint64
 	// outranked is the last term whose uninvited candidate had a shorter log than this server.
@@ -59,10 +61,10 @@ func (l *link) noteMessage(m raft.RPC) (answered func()) {
 	case *raft.AppendEntriesRequest:
 		n.pulse.hear(sign{string(req.ID), req.Term, time.Now()})
 		if req.Term >= n.Term() {
-			b.change(func() { b.noted = time.Now() })
+			b.change(func() { b.noted, b.led = time.Now(), max(b.led, req.Term) })
 		}
 	case *raft.RequestVoteRequest:
-		early := string(req.Candidate) == uninvited
+		early := string(req.Candidate) == uninvited //nolint:staticcheck // The field is free because it is deprecated.
 		b.change(func() {
 			if b.electing = true; req.LeadershipTransfer && !early {
 				b.invited = req.Term
@@ -96,7 +98,7 @@ func (l *link) markVote(req *raft.RequestVoteRequest) *raft.RequestVoteRequest {
 	marked, b := *req, &l.backing
 	b.change(func() {
 		if b.seized == req.Term {
-			marked.Candidate = []byte(uninvited)
+			marked.Candidate = []byte(uninvited) //nolint:staticcheck // The field is free because it is deprecated.
 		}
 	})
 	return &marked
@@ -111,10 +113,10 @@ func (n *Node) leaseLeft() (left time.Duration) {
 
 // outlastBacking holds up raft's main loop before it stores a vote. Raft has no leader by then, so the fast path is closed too.
 func (n *Node) outlastBacking(term uint64) error {
-	var invited bool
+	var free bool
 	b := &n.link.backing
-	b.change(func() { invited = b.invited == term })
-	if left := n.leaseLeft(); left > 0 && !invited && n.opts.Trial.Has(GuardVote) && !notify.Sleep(n.running, left, nil) {
+	b.change(func() { free = b.invited == term || b.led >= term })
+	if left := n.leaseLeft(); left > 0 && !free && n.opts.Trial.Has(GuardVote) && !notify.Sleep(n.running, left, nil) {
 		return errHalted
 	}
 	return nil

@@ -166,6 +166,8 @@ func TestASilentLeader(t *testing.T) {
 				s := schedule{seed: seed, servers: 3 + 2*int(seed%2), episodes: []episode{c.episode}, prepare: func(w *world) {
 					adaptive(w)
 					w.tuning.Adaptive = !c.chosen
+					// A snapshot may make a deposed leader start its raft again, which takes time of its own.
+					w.tuning.SnapshotThreshold, w.limits.Log = 1<<20, 1<<20
 				}}
 				if _, err := s.run(t); err != nil {
 					t.Error(err)
