@@ -115,7 +115,7 @@ func (a *Agent) startServer(lan gossip.Options) (err error) {
 		Dir: a.dir, LAN: lan, RPC: c.Network.RPC.Bind, TLS: a.tls, SessionTTLMin: c.Query.SessionTTLMin, Fail: a.end, Logger: a.log.Named("server"),
 		KeepDamaged: !c.Raft.AutoMend,
 		Raft: server.RaftTuning{
-			Multiplier: c.Raft.Multiplier, SnapshotThreshold: uint64(c.Raft.SnapshotThreshold),
+			Multiplier: c.Raft.Multiplier, Adaptive: c.Raft.Adaptive(), SnapshotThreshold: uint64(c.Raft.SnapshotThreshold),
 			SnapshotInterval: c.Raft.SnapshotInterval, TrailingLogs: uint64(c.Raft.TrailingLogs),
 		},
 		Autopilot: model.AutopilotConfig{

@@ -148,6 +148,8 @@ type Raft struct {
 	SnapshotThreshold int           `key:"raft_snapshot_threshold"`
 	SnapshotInterval  time.Duration `key:"raft_snapshot_interval"`
 	TrailingLogs      int           `key:"raft_trailing_logs"`
+	// MultiplierSet makes a silent leader get the whole timeout even at the default Multiplier.
+	MultiplierSet bool `key:"-"`
 }
 
 // Autopilot governs the promotion and removal of servers.

@@ -55,6 +55,9 @@ func NeedsRestart(old, updated *Config) []string {
 			keys = append(keys, after.key)
 		}
 	}
+	if old.Raft.Multiplier == updated.Raft.Multiplier && old.Raft.MultiplierSet != updated.Raft.MultiplierSet {
+		keys = append(keys, "performance.raft_multiplier")
+	}
 	slices.Sort(keys)
 	return keys
 }

@@ -167,7 +167,7 @@ func (l *loader) clusterKeys() map[string]reader {
 		"reconnect_timeout_wan": interval(&c.Gossip.ReconnectTimeoutWAN),
 		"disable_coordinates":   boolean(&c.Gossip.DisableCoordinates),
 
-		"performance.raft_multiplier": zeroIsDefault(&c.Raft.Multiplier, between(&c.Raft.Multiplier, 0, 10)),
+		"performance.raft_multiplier": c.Raft.readMultiplier(),
 		"raft_auto_mend":              boolean(&c.Raft.AutoMend),
 		"raft_snapshot_threshold":     count(&c.Raft.SnapshotThreshold),
 		"raft_snapshot_interval":      interval(&c.Raft.SnapshotInterval),

@@ -21,7 +21,7 @@ const (
 	faultsPerRound = 12
 	// Snapshots are frequent and the log is short, so that faults meet compaction and catching up by snapshot.
 	oftenSnapshots = "raft_snapshot_threshold = 64\nraft_snapshot_interval = \"2s\"\nraft_trailing_logs = 32"
-	// The shortest timers give the most elections, and the read lease its least margin.
+	// Half of the clusters have raft's shortest timers, and the rest the default, under which followers learn their wait.
 	quickRaft = "performance { raft_multiplier = 1 }"
 	profiles  = "enable_debug = true"
 )
@@ -33,8 +33,8 @@ func TestHistoryIsLinearizableUnderFaults(t *testing.T) {
 	counts := newTally(t)
 	sideBySide(t, func(t *testing.T, cluster int) {
 		rng, size := rand.New(rand.NewPCG(*seed, uint64(cluster))), 3+2*(cluster%2)
-		c := harness.New(t)
-		members := place(newHosts(t, cluster, size+1), size, append(c.Servers(size, "bootstrap_expect = 3", oftenSnapshots, quickRaft, profiles), c.Node("c1", profiles))...)
+		c, timers := harness.New(t), [...]string{"", quickRaft, quickRaft, ""}[cluster%4]
+		members := place(newHosts(t, cluster, size+1), size, append(c.Servers(size, "bootstrap_expect = 3", oftenSnapshots, timers, profiles), c.Node("c1", profiles))...)
 		harness.StartReady(nodesOf(members)...)
 		r := &rig{t: t, rng: rng, counts: counts, members: members, servers: members[:size], client: members[size], damaged: int(*seed) + cluster}
 		_, r.clusterID = waitWhole(r.servers)
