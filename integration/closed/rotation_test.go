@@ -70,11 +70,11 @@ func TestRotationsStrandNobody(t *testing.T) {
 		}
 		if step == 0 {
 			// A restart stands in for the minute that it may take to ask.
-			before := readFile(t, filepath.Join(running.DataDir, "auto-config", "state.json"))
+			ca := strings.ReplaceAll(cli(t, "secret", "ca", second.file), "\n", `\n`)
 			running.Kill()
 			running.Start()
 			harness.Eventually(t, "the new CA", func() error {
-				return harness.Expect(strings.Count(readFile(t, filepath.Join(running.DataDir, "auto-config", "state.json")), "BEGIN CERT") > strings.Count(before, "BEGIN CERT"), "not yet")
+				return harness.Expect(strings.Contains(readFile(t, filepath.Join(running.DataDir, "auto-config", "state.json")), ca), "not yet")
 			})
 		}
 	}

@@ -53,7 +53,7 @@ func form(t *testing.T, serverRelease, clientRelease string) *cluster {
 }
 
 func (c *cluster) prepare(n *harness.Node, role, release string) *harness.Node {
-	pair, err := c.ca.Issue(pki.Leaf{Name: n.Name, DNSNames: []string{role + ".dc1.consul"}, NotAfter: time.Now().Add(time.Hour)})
+	pair, err := c.ca.Issue(pki.Leaf{Name: n.Name, DNSNames: []string{role + ".dc1.consul"}, NotAfter: time.Now().AddDate(1, 0, 0)})
 	if err != nil {
 		c.T.Fatal(err)
 	}
