@@ -31,6 +31,10 @@ type candidate struct {
 	target   transport.Target
 	rank     rank
 	failedAt time.Time
+	// hushed says that a call has just waited for a moment with no sign of life.
+	hushed bool
+	// follows is the leader that it last named.
+	follows string
 }
 
 // chooser picks the server for each call. Calls that need the leader go straight to it; the
@@ -41,29 +45,38 @@ type chooser struct {
 	mu         sync.Mutex
 	candidates []candidate
 	leader     string
+	// claimant is the server with the latest term among those that say that they lead.
+	claimant string
 }
 
 func newChooser() *chooser { return &chooser{seed: maphash.MakeSeed()} }
 
-func (c *chooser) update(servers []gossip.Member, reports []reach.Report) {
+func (c *chooser) update(servers []gossip.Member, reports []reach.Report, hushed func(transport.Target) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	next := make([]candidate, len(servers))
 	for i, s := range servers {
-		next[i] = candidate{target: reach.TargetOf(s), rank: unsure}
+		next[i] = candidate{target: reach.TargetOf(s), rank: unsure, hushed: hushed(reach.TargetOf(s))}
 		if old := c.find(next[i].target); old != nil {
 			next[i].failedAt = old.failedAt
 		}
 	}
-	c.candidates = next
+	c.candidates, c.claimant = next, ""
+	var term uint64
 	for _, r := range reports {
-		switch known := c.find(reach.TargetOf(r.Server)); {
-		case known == nil:
+		known := c.find(reach.TargetOf(r.Server))
+		if known == nil {
+			continue
+		}
+		switch known.follows = r.Pong.Leader; {
 		case !r.Answered:
 			known.rank = silent
 		case r.Pong.Leader == "":
 		case r.Pong.Leader == r.Server.RaftID:
-			known.rank, c.leader = hasLeader, r.Pong.Leader
+			// The last word of a leader that has fallen silent stands until its ping times out.
+			if known.rank = hasLeader; c.claimant == "" || r.Pong.LastTerm > term {
+				c.leader, c.claimant, term = r.Pong.Leader, r.Pong.Leader, r.Pong.LastTerm
+			}
 		case r.Behind || r.Pong.Unfit:
 			known.rank = lagging
 		default:
@@ -84,12 +97,51 @@ func (c *chooser) find(t transport.Target) *candidate {
 	return nil
 }
 
-func (c *chooser) choose(wantLeader bool) (transport.Target, bool) {
+func (c *chooser) choose(n need) (transport.Target, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var best *candidate
+	best := c.best(n.leader, !n.patient)
+	if best == nil || best.rank == silent {
+		best = c.best(n.leader, false)
+	}
+	if best == nil {
+		return transport.Target{}, false
+	}
+	return best.target, true
+}
+
+// stuck reports whether a call that waits for t would fare better at another server.
+func (c *chooser) stuck(t transport.Target, n need) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now, other := c.find(t), c.best(n.leader, true)
+	switch {
+	case now == nil || other == nil || other == now || other.rank == silent:
+		return false
+	case now.hushed && now.rank == silent:
+		return true
+	case n.leader:
+		// A follower in good health takes the call to the new leader by itself.
+		return other.target.RaftID == c.claimant && (now.hushed || now.follows != c.claimant)
+	}
+	// Thousands of watchers are not moved for a moment's pause.
+	return now.hushed && !n.blocking
+}
+
+// leads reports whether t is the leader, and shows signs of life.
+func (c *chooser) leads(t transport.Target) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.find(t)
+	return s != nil && !s.hushed && t.RaftID == c.claimant
+}
+
+func (c *chooser) best(wantLeader, skipHushed bool) (best *candidate) {
 	for i := range c.candidates {
 		s := &c.candidates[i]
+		if skipHushed && s.hushed {
+			continue
+		}
 		if !s.failedAt.IsZero() && time.Since(s.failedAt) > avoidFor {
 			s.failedAt = time.Time{}
 		}
@@ -99,16 +151,13 @@ func (c *chooser) choose(wantLeader bool) (transport.Target, bool) {
 		}
 		// A deposed leader that is cut off from the rest would hold the call until it timed out.
 		if wantLeader && s.target.RaftID == c.leader && s.rank == c.candidates[0].rank && s.failedAt.IsZero() {
-			return s.target, true
+			return s
 		}
 		if best == nil || s.failedAt.Before(best.failedAt) {
 			best = s
 		}
 	}
-	if best == nil {
-		return transport.Target{}, false
-	}
-	return best.target, true
+	return best
 }
 
 func (c *chooser) noteLeader(raftID string) {

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"example.com/muster/internal/calls"
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/reach"
+	"example.com/muster/internal/transport"
 )
 
 const noAnswer = "no answer"
@@ -15,24 +17,24 @@ const noAnswer = "no answer"
 func server(id string) gossip.Member { return gossip.Member{Name: id, RaftID: id, Server: true} }
 
 // tell gives c the servers, each with the leader that it names.
-func tell(c *chooser, leaders map[string]string) *chooser {
+func tell(c *chooser, leaders map[string]string, hushed ...string) *chooser {
 	var servers []gossip.Member
 	var reports []reach.Report
 	for id, leader := range leaders {
 		servers = append(servers, server(id))
 		reports = append(reports, reach.Report{Server: server(id), Answered: leader != noAnswer, Pong: calls.Pong{Leader: leader}})
 	}
-	c.update(servers, reports)
+	c.update(servers, reports, func(t transport.Target) bool { return slices.Contains(hushed, t.RaftID) })
 	return c
 }
 
 func pick(c *chooser, wantLeader bool) string {
-	target, _ := c.choose(wantLeader)
+	target, _ := c.choose(need{leader: wantLeader})
 	return target.RaftID
 }
 
 func TestWritesGoToTheLeaderAndStaleReadsSpread(t *testing.T) {
-	if _, ok := newChooser().choose(true); ok {
+	if _, ok := newChooser().choose(need{leader: true}); ok {
 		t.Error("a server is chosen from none")
 	}
 	picked := map[string]int{}

@@ -5,13 +5,13 @@ package client
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/notify"
 	"example.com/muster/internal/reach"
-	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/standing"
 	"example.com/muster/internal/tlsconf"
 	"example.com/muster/internal/transport"
@@ -33,6 +33,7 @@ type Client struct {
 	conns   *transport.Pool
 	monitor *reach.Monitor
 	chooser *chooser
+	flights *flights
 	changed notify.Signal
 
 	stop context.CancelFunc
@@ -53,21 +54,27 @@ func Start(opts Options) (*Client, error) {
 		},
 	})
 	c.monitor = reach.New(lan, c.conns)
+	c.flights = newFlights(c.chooser, c.monitor.Hurry)
 	ctx, stop := context.WithCancel(context.Background())
 	c.stop = stop
 	c.wg.Go(func() { c.monitor.Run(ctx) })
 	c.wg.Go(func() { c.follow(ctx) })
+	c.wg.Go(func() { c.flights.run(ctx) })
 	return c, nil
 }
 
 func (c *Client) follow(ctx context.Context) {
 	for {
-		servers, reports := c.lan.ServersChanged(), c.monitor.Changed()
-		c.chooser.update(c.liveServers(), c.monitor.Reports())
+		servers, reports, silence := c.lan.ServersChanged(), c.monitor.Changed(), c.conns.Changed()
+		c.chooser.update(c.liveServers(), c.monitor.Reports(), c.conns.Silent)
+		c.flights.review()
 		c.changed.Fire()
 		select {
 		case <-servers:
 		case <-reports:
+		case <-silence:
+			// The others may know of a new leader.
+			c.monitor.Hurry()
 		case <-ctx.Done():
 			return
 		}
@@ -85,41 +92,18 @@ func (c *Client) liveServers() []gossip.Member {
 	return live
 }
 
-// joinGrace is how long a call waits for a first server. The full hold would only delay the bad news.
-const joinGrace = time.Second
-
-// Call sends req to a server, failing over and riding out an election where that is safe.
-func (c *Client) Call(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
-	var lonelySince time.Time
-	return rpc.Hold(ctx, req, c.opts.Hold, c.changed.C, func(req *rpc.Request) (*rpc.Response, error) {
-		target, ok := c.chooser.choose(req.Write || req.Consistency != rpc.Stale)
-		if !ok {
-			code := rpc.Unreachable
-			if lonelySince.IsZero() {
-				lonelySince = time.Now()
-			} else if time.Since(lonelySince) > joinGrace {
-				code = rpc.Internal
-			}
-			return nil, rpc.Errorf(code, "No known Consul servers; 'agent info' says why under retry_join_lan")
-		}
-		resp, err := c.conns.Call(ctx, target, req)
-		switch {
-		case err == nil && resp.Leader != "":
-			c.chooser.noteLeader(resp.Leader)
-		case ctx.Err() == nil && (rpc.Retryable(req, err) || rpc.Is(err, rpc.Interrupted)):
-			c.chooser.noteFailure(target)
-			c.monitor.Hurry()
-		}
-		return resp, err
-	})
-}
-
 // Standing reports the client's place in the cluster.
 func (c *Client) Standing() standing.Standing {
-	servers := c.liveServers()
+	servers, reports := c.liveServers(), c.monitor.Reports()
+	// Gossip takes many seconds more to give up on servers that have all vanished, and the search need not wait for it.
+	vanished := len(servers) > 0 && !slices.ContainsFunc(servers, func(s gossip.Member) bool { return !absent(s, reports) })
 	st := standing.Standing{
 		Others: c.lan.Size() - 1, ServersAlive: len(servers), ClusterID: gossip.ClusterID(c.lan.Cluster()),
 		Faults: append(c.lan.Faults(), c.monitor.Faults()...), Notices: c.lan.Notices(),
+	}
+	if vanished {
+		st.Others, st.ServersAlive = max(st.Others-len(servers), 0), 0
+		return st
 	}
 	for _, s := range c.lan.Servers() {
 		if s.Status == gossip.Alive && !s.Live() {
@@ -133,7 +117,6 @@ func (c *Client) Standing() standing.Standing {
 	for _, s := range servers {
 		st.Phase, st.ServersExpected, names[s.RaftID] = standing.Joined, max(st.ServersExpected, s.Expect), s.Name
 	}
-	reports := c.monitor.Reports()
 	for _, r := range reports {
 		// News of a first leader comes a moment before gossip brings the cluster ID.
 		if name := names[r.Pong.Leader]; name != "" && st.ClusterID != "" {
@@ -145,6 +128,10 @@ func (c *Client) Standing() standing.Standing {
 		st.Faults = append(st.Faults, r.Pong.Faults...)
 	}
 	return st
+}
+
+func absent(s gossip.Member, reports []reach.Report) bool {
+	return slices.ContainsFunc(reports, func(r reach.Report) bool { return r.Absent && reach.TargetOf(r.Server) == reach.TargetOf(s) })
 }
 
 // Changed is closed at the next change among the servers.

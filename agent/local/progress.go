@@ -17,6 +17,19 @@ type progress struct {
 	waiting, sending chan struct{}
 	// outage is set while the last pass failed.
 	outage bool
+	// asked is when the call that the syncer waits for was made. It is zero between calls.
+	asked time.Time
+}
+
+// asking notes a call to the servers, until the function returned is called.
+func (s *State) asking() (answered func()) {
+	note := func(at time.Time) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.progress.asked = at
+	}
+	note(time.Now())
+	return func() { note(time.Time{}) }
 }
 
 // markChanged wakes the syncer. The caller holds mu.
@@ -55,9 +68,13 @@ func (s *State) AwaitSync(ctx context.Context) {
 	s.mu.Lock()
 	done := cmp.Or(s.progress.waiting, s.progress.sending)
 	idle := done == nil || s.progress.outage || s.running == nil
-	s.mu.Unlock()
-	if idle {
-		return
+	patience := syncPatience
+	// Servers that have kept one change waiting are not given the same time again for the next.
+	if asked := s.progress.asked; !asked.IsZero() {
+		patience -= time.Since(asked)
 	}
-	notify.Sleep(ctx, syncPatience, done)
+	s.mu.Unlock()
+	if !idle && patience > 0 {
+		notify.Sleep(ctx, patience, done)
+	}
 }

@@ -167,6 +167,7 @@ func earlier(a, b time.Time) time.Time {
 func (y *syncer) read(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	defer y.state.asking()()
 	opts, token := y.state.opts, y.state.tokens().forNode()
 	clear(y.refused)
 	node, err := opts.Catalog.NodeServices(ctx, token, opts.NodeName)
@@ -230,6 +231,7 @@ func (y *syncer) sees(k key) bool {
 func (y *syncer) send(ctx context.Context, w write) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	defer y.state.asking()()
 	opts := y.state.opts
 	if w.register != nil {
 		return opts.Catalog.Register(ctx, w.token, w.register)

@@ -157,8 +157,11 @@ func TestAwaitSync(t *testing.T) {
 		delay(3*time.Second, errOutage)
 		n.addService(`{"name":"b"}`)
 		await(syncPatience)
-		await(time.Second)
+		// The call is still unanswered, and has had its time.
 		n.addService(`{"name":"c"}`)
+		await(0)
+		time.Sleep(time.Second)
+		n.addService(`{"name":"d"}`)
 		await(0)
 		delay(0, nil)
 	})

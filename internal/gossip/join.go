@@ -55,7 +55,9 @@ func (p *Pool) merge(ctx context.Context, addr netip.AddrPort, a answer) *fault.
 		return a.Refusal
 	}
 	if a.Refusal == nil {
-		if f := p.findRival(ctx, a.From); f != nil {
+		if f, vacant := p.findRival(ctx, a.From); vacant && p.followMoved(a.From) {
+			return nil
+		} else if f != nil {
 			return f
 		}
 	}
@@ -131,14 +133,15 @@ func (p *Pool) knows(m Member) bool {
 }
 
 // findRival refuses a newcomer that shares its name or an ID with a member that still runs.
-func (p *Pool) findRival(ctx context.Context, newcomer card) *fault.Fault {
+// vacant says that the only obstacle is a member of its name which no longer answers.
+func (p *Pool) findRival(ctx context.Context, newcomer card) (_ *fault.Fault, vacant bool) {
 	// Either of the two may have dialled, and the advice to wipe files must not fall on the original.
 	clone, original := newcomer, p.card()
 	if senior(clone, original) {
 		clone, original = original, clone
 	}
 	if f := cloneFault(clone, original.Member); f != nil {
-		return f
+		return f, false
 	}
 	for _, rival := range p.roster.rivals(newcomer.Member) {
 		askCtx, cancel := context.WithTimeout(ctx, rivalWait)
@@ -146,16 +149,16 @@ func (p *Pool) findRival(ctx context.Context, newcomer card) *fault.Fault {
 		cancel()
 		if f == nil && a.From.Instance != newcomer.Instance {
 			if f := cloneFault(newcomer, a.From.Member); f != nil {
-				return f
+				return f, false
 			}
 		}
 		// memberlist gives a name to a new address only once it has declared the old one failed.
 		if rival.Name == newcomer.Name {
 			return fault.New(fault.NameConflict, "the name of %s is still held by %s, which no longer answers", newcomer.Member, rival).
-				Fix("wait: the name is free as soon as gossip declares the old member failed, usually within 15 s")
+				Fix("wait: the name is free as soon as gossip declares the old member failed, usually within 15 s"), true
 		}
 	}
-	return nil
+	return nil, false
 }
 
 // serveHello answers one question. The connection's first byte has been read.
@@ -195,7 +198,7 @@ func (p *Pool) serveHello(ctx context.Context, conn net.Conn) {
 func (p *Pool) vet(ctx context.Context, q question) *fault.Fault {
 	f := cmp.Or(p.opts.Allowed.Check(q.From.Addr.Addr(), p.opts.WAN), judge(p.card(), q.From))
 	if f == nil {
-		f = p.findRival(ctx, q.From)
+		f, _ = p.findRival(ctx, q.From)
 	}
 	if q.Purpose != toJoin {
 		return f

@@ -14,18 +14,23 @@ type roster struct {
 	mu      sync.RWMutex
 	members map[string]*Member
 	servers map[string]*Member
+	// moved has the servers that have answered at an address which gossip has yet to accept. Lists of servers show them there.
+	moved map[string]*Member
 	// byID names the live member that last claimed each node ID.
 	byID  map[string]string
 	alive int
 }
 
 func newRoster() *roster {
-	return &roster{members: map[string]*Member{}, servers: map[string]*Member{}, byID: map[string]string{}}
+	return &roster{members: map[string]*Member{}, servers: map[string]*Member{}, moved: map[string]*Member{}, byID: map[string]string{}}
 }
 
 func (r *roster) put(m Member) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if old := r.members[m.Name]; old == nil || old.Addr != m.Addr {
+		delete(r.moved, m.Name)
+	}
 	r.drop(m.Name)
 	r.members[m.Name] = &m
 	if m.Server {
@@ -35,6 +40,32 @@ func (r *roster) put(m Member) {
 		r.byID[m.ID] = m.Name
 		r.alive++
 	}
+}
+
+// move lists a server at its new address, and reports whether that is news.
+func (r *roster) move(m Member) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	old := r.moved[m.Name]
+	r.moved[m.Name] = &m
+	return old == nil || old.Addr != m.Addr
+}
+
+func (r *roster) hasMoved(m Member) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.moved[m.Name] != nil && r.moved[m.Name].Addr == m.Addr
+}
+
+// settle undoes move, and reports whether there was anything to undo.
+func (r *roster) settle(m Member) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if moved := r.moved[m.Name]; moved == nil || moved.Addr != m.Addr {
+		return false
+	}
+	delete(r.moved, m.Name)
+	return true
 }
 
 func (r *roster) remove(name string) {
@@ -63,6 +94,14 @@ func (r *roster) setDown(m Member, down bool) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	known := r.members[m.Name]
+	if moved := r.moved[m.Name]; moved != nil && moved.Addr == m.Addr {
+		known = moved
+	} else if moved != nil && !down && known != nil && known.Addr == m.Addr {
+		// It is back where it was.
+		delete(r.moved, m.Name)
+		known.Down = false
+		return true
+	}
 	if known == nil || !known.sameAgent(m) || known.Addr != m.Addr || known.Down == down {
 		return false
 	}
@@ -108,6 +147,9 @@ func (r *roster) list(serversOnly bool) []Member {
 	}
 	out := make([]Member, 0, len(from))
 	for m := range maps.Values(from) {
+		if serversOnly && r.moved[m.Name] != nil {
+			m = r.moved[m.Name]
+		}
 		out = append(out, *m)
 	}
 	slices.SortFunc(out, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })

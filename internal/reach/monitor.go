@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"example.com/muster/internal/calls"
@@ -36,6 +37,8 @@ type Report struct {
 	Pong     calls.Pong
 	// Fault is set if the server gossips and yet does not answer.
 	Fault *fault.Fault
+	// Absent says that it has not answered on its gossip port either.
+	Absent bool
 	// Behind says that the server still lacks an entry that this agent knew to be committed at the ping before.
 	Behind bool
 }
@@ -46,6 +49,7 @@ type Monitor struct {
 	conns   *transport.Pool
 	changed notify.Signal
 	hurry   notify.Signal
+	mark    atomic.Uint64
 
 	mu      sync.Mutex
 	reports map[transport.Target]Report
@@ -130,7 +134,12 @@ func (m *Monitor) watch(ctx context.Context, s gossip.Member) {
 			notify.Sleep(ctx, healthy/40, nil)
 			notify.Sleep(ctx, healthy, hurry)
 		} else {
-			notify.Sleep(ctx, max(pause, healthy/100), nil)
+			notify.Sleep(ctx, healthy/100, nil)
+			// A server that answers may name a leader at any moment, and a call may be waiting for that.
+			if !r.Answered {
+				hurry = nil
+			}
+			notify.Sleep(ctx, pause-healthy/100, hurry)
 			pause = min(2*pause, healthy/4)
 		}
 	}
@@ -139,7 +148,9 @@ func (m *Monitor) watch(ctx context.Context, s gossip.Member) {
 func (m *Monitor) check(ctx context.Context, s gossip.Member) Report {
 	pingCtx, cancel := context.WithTimeout(ctx, pingWait)
 	defer cancel()
-	pong, err := calls.Ping.Call(pingCtx, m.conns.To(TargetOf(s)), rpc.None{})
+	pong, err := calls.Ping.Call(pingCtx, rpc.CallerFunc(func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+		return m.Call(ctx, TargetOf(s), req)
+	}), rpc.None{})
 	r := Report{Server: s, Answered: err == nil, Pong: pong}
 	now, _ := m.lan.Member(s.Name)
 	if TargetOf(now) == TargetOf(s) {
@@ -151,6 +162,8 @@ func (m *Monitor) check(ctx context.Context, s gossip.Member) Report {
 		defer cancel()
 		if there := m.lan.Examine(examineCtx, s); there && err != nil {
 			r.Fault = Explain(s, err)
+		} else {
+			r.Absent = err != nil
 		}
 	}
 	return r
@@ -181,7 +194,7 @@ func (m *Monitor) set(t transport.Target, r *Report) {
 		m.reports[t] = *r
 	}
 	if r == nil || old.Answered != r.Answered || old.Pong.Leader != r.Pong.Leader || (old.Fault == nil) != (r.Fault == nil) || !slices.Equal(old.Pong.Faults, r.Pong.Faults) ||
-		old.Behind != r.Behind || old.Pong.Unfit != r.Pong.Unfit || !slices.Equal(old.Pong.Troubles, r.Pong.Troubles) {
+		old.Absent != r.Absent || old.Pong.LastTerm != r.Pong.LastTerm || old.Behind != r.Behind || old.Pong.Unfit != r.Pong.Unfit || !slices.Equal(old.Pong.Troubles, r.Pong.Troubles) {
 		m.changed.Fire()
 	}
 }
@@ -222,6 +235,22 @@ func (m *Monitor) Troubles() (troubles []fault.Fault) {
 
 // Changed is closed when a report next changes.
 func (m *Monitor) Changed() <-chan struct{} { return m.changed.C() }
+
+// Call sends req to one server, once, and notes the mark that comes back.
+func (m *Monitor) Call(ctx context.Context, t transport.Target, req *rpc.Request) (*rpc.Response, error) {
+	resp, err := m.conns.Call(ctx, t, req)
+	if rpc.Is(err, rpc.Forgotten) {
+		// It may be another cluster's, and too high.
+		m.mark.CompareAndSwap(req.ID.After, 0)
+	}
+	for seen := m.mark.Load(); err == nil && resp.Mark > seen && !m.mark.CompareAndSwap(seen, resp.Mark); {
+		seen = m.mark.Load()
+	}
+	return resp, err
+}
+
+// Mark is the newest rpc.Response.Mark that any server has given, or 0.
+func (m *Monitor) Mark() uint64 { return m.mark.Load() }
 
 // Hurry has the servers pinged now, after a call to one failed.
 func (m *Monitor) Hurry() { m.hurry.Fire() }

@@ -37,6 +37,8 @@ const (
 	LeaderLimited
 	// Gone means that the request asks about a past that is no longer known.
 	Gone
+	// Forgotten means that this copy of an identified write had no effect, and that the servers cannot vouch for any other.
+	Forgotten
 )
 
 // Error is a failure whose code and text survive the trip between agents.
@@ -71,5 +73,5 @@ func Shed(err error) bool { return Is(err, RateLimited) || Is(err, LeaderLimited
 
 // Retryable reports whether req may be sent again after err, with some hope of another outcome.
 func Retryable(req *Request, err error) bool {
-	return Is(err, NoLeader) || Is(err, Unreachable) || (!req.Write && Is(err, Interrupted))
+	return Is(err, NoLeader) || Is(err, Unreachable) || ((!req.Write || req.Identified()) && Is(err, Interrupted))
 }

@@ -20,7 +20,7 @@ type method[Q, R any] struct {
 // Read is a call that changes nothing and may be repeated.
 type Read[Q, R any] struct{ method[Q, R] }
 
-// Write is a call that the leader runs at most once.
+// Write is a call that the leader applies at most once.
 type Write[Q, R any] struct{ method[Q, R] }
 
 // Direct is a repeatable call that the server it is sent to answers itself, leader or not.

@@ -50,8 +50,11 @@ type Options struct {
 // Request is one call. Callers must not change it while it is in flight.
 type Request struct {
 	Method string
-	// Write forbids a retry unless the first attempt certainly had no effect.
+	// Write forbids a retry unless the first attempt certainly had no effect, or the call has an ID.
 	Write bool
+	ID    WriteID
+	// Resent is set on every copy of an identified write that follows one whose answer was lost.
+	Resent bool
 	// Needs is the lowest level of server that can read all of the call. It is sent to none below that.
 	Needs capability.Level
 	Options
@@ -99,7 +102,9 @@ type Response struct {
 	Unchanged bool
 	// Leader is the raft ID of the leader when another server had to forward the call to it.
 	Leader string
-	Body   []byte
+	// Mark comes with a write or a ping, from a cluster that remembers writes. See WriteID.After.
+	Mark uint64
+	Body []byte
 	// Parts replaces Body, and only if Request.Accepts allows it.
 	Parts *Parts
 }

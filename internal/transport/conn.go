@@ -46,6 +46,7 @@ type conn struct {
 	raw   net.Conn
 	out   *writer
 	heard atomic.Bool
+	pulse pulse
 	dead  chan struct{}
 
 	mu      sync.Mutex
@@ -109,6 +110,7 @@ func (c *conn) register(p pending) (uint32, bool) {
 	c.calls[c.lastID] = p
 	if !p.blocking {
 		c.prompt++
+		c.startPulse()
 	}
 	return c.lastID, true
 }
@@ -139,7 +141,9 @@ func (c *conn) retire() {
 // Read notes each sign of life, so that a long reply is not taken for silence.
 func (c *conn) Read(b []byte) (int, error) {
 	n, err := c.raw.Read(b)
-	c.heard.Store(true)
+	if c.heard.Store(true); n > 0 {
+		c.hear()
+	}
 	return n, err
 }
 

@@ -84,6 +84,7 @@ const (
 	flagForwarded
 	// flagPulls marks a caller that knows kindPull.
 	flagPulls
+	flagResent
 )
 
 const (
@@ -115,13 +116,17 @@ func appendDigest(b []byte, d *rpc.Digest) []byte {
 func appendRequest(b []byte, r *rpc.Request) []byte {
 	start := len(b)
 	b = append(b, 0, 0, 0, 0)
-	b = binary.AppendUvarint(b, flag(flagWrite, r.Write)|flag(flagForwarded, r.Forwarded)|flagPulls)
+	b = binary.AppendUvarint(b, flag(flagWrite, r.Write)|flag(flagForwarded, r.Forwarded)|flag(flagResent, r.Resent)|flagPulls)
 	b = appendText(appendText(appendText(b, r.Method), r.Datacenter), r.Token)
 	for _, n := range [...]uint64{uint64(r.Consistency), r.MinIndex, uint64(r.MaxWait), uint64(r.MaxStale)} {
 		b = binary.AppendUvarint(b, n)
 	}
 	b = binary.AppendUvarint(appendDigest(b, &r.Have), uint64(r.Needs))
-	return closeFields(appendText(binary.AppendUvarint(b, uint64(r.Accepts)), r.For.AsSlice()), start)
+	b = appendText(binary.AppendUvarint(b, uint64(r.Accepts)), r.For.AsSlice())
+	if r.Identified() {
+		b = appendText(binary.AppendUvarint(b, r.ID.After), r.ID.Nonce[:])
+	}
+	return closeFields(b, start)
 }
 
 func appendResponse(b []byte, r *rpc.Response) []byte {
@@ -131,12 +136,14 @@ func appendResponse(b []byte, r *rpc.Response) []byte {
 		flag(flagPatch, r.Parts != nil && r.Parts.Patch))
 	b = binary.AppendUvarint(binary.AppendUvarint(b, r.Index), uint64(r.LastContact))
 	b = binary.AppendUvarint(appendText(appendDigest(b, &r.Digest), r.Leader), r.AsOf)
+	var parts [3]int
 	if p := r.Parts; p != nil {
-		for _, n := range [...]int{int(p.Form), p.Size, p.Total} {
-			b = binary.AppendUvarint(b, uint64(n))
-		}
+		parts = [...]int{int(p.Form), p.Size, p.Total}
 	}
-	return closeFields(b, start)
+	for _, n := range parts {
+		b = binary.AppendUvarint(b, uint64(n))
+	}
+	return closeFields(binary.AppendUvarint(b, r.Mark), start)
 }
 
 func closeFields(b []byte, start int) []byte {
@@ -191,7 +198,7 @@ func (f *fields) bytes() []byte {
 func parseRequest(payload []byte) (_ *rpc.Request, pulls bool, _ error) {
 	f, body := openFields(payload)
 	flags := f.number()
-	r := &rpc.Request{Write: flags&flagWrite != 0, Forwarded: flags&flagForwarded != 0, Body: body}
+	r := &rpc.Request{Write: flags&flagWrite != 0, Forwarded: flags&flagForwarded != 0, Resent: flags&flagResent != 0, Body: body}
 	r.Method, r.Datacenter, r.Token = string(f.bytes()), string(f.bytes()), string(f.bytes())
 	consistency := f.number()
 	r.Consistency, r.MinIndex = rpc.Consistency(consistency), f.number()
@@ -200,6 +207,9 @@ func parseRequest(payload []byte) (_ *rpc.Request, pulls bool, _ error) {
 	r.Needs = capability.Level(f.number())
 	r.Accepts = rpc.Form(min(f.number(), uint64(rpc.Pieces)))
 	r.For, _ = netip.AddrFromSlice(f.bytes())
+	if r.ID.After = f.number(); r.Identified() && copy(r.ID.Nonce[:], f.bytes()) < len(r.ID.Nonce) {
+		return nil, false, errMalformed
+	}
 	if consistency > uint64(rpc.Consistent) {
 		return nil, false, errMalformed
 	}
@@ -224,5 +234,6 @@ func parseResponse(f frame) (*rpc.Response, error) {
 		}
 		r.Parts = &rpc.Parts{Form: rpc.Form(form), Size: int(size), Total: int(total), Patch: flags&flagPatch != 0}
 	}
+	r.Mark = in.number()
 	return r, in.err
 }

@@ -4,16 +4,20 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"example.com/muster/internal/capability"
+	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
 )
 
 // Pool keeps one connection to each server that is called.
 type Pool struct {
-	dialer *Dialer
-	ctx    context.Context
-	stop   context.CancelFunc
+	dialer  *Dialer
+	ctx     context.Context
+	stop    context.CancelFunc
+	changed notify.Signal
 
 	mu    sync.Mutex
 	links map[Target]*link
@@ -27,6 +31,8 @@ type link struct {
 	err   error
 	// abandon ends the attempt or the connection.
 	abandon context.CancelCauseFunc
+	// overdue is set if the attempt has taken as long as a silence.
+	overdue atomic.Bool
 }
 
 // NewPool returns an empty pool.
@@ -55,6 +61,9 @@ func (p *Pool) Call(ctx context.Context, t Target, req *rpc.Request) (*rpc.Respo
 	if req.Needs > l.level {
 		return nil, rpc.Errorf(rpc.Unsupported, "this use of %s needs Muster %s or later, and the server at %s runs %s; upgrade the servers first",
 			req.Method, req.Needs.Release(), t.Addr, l.level.Release())
+	}
+	if req.Identified() && l.level < capability.V2 {
+		return nil, rpc.Errorf(rpc.Forgotten, "the server at %s runs %s, which does not remember writes", t.Addr, l.level.Release())
 	}
 	return l.conn.call(ctx, req)
 }
@@ -88,11 +97,18 @@ func (p *Pool) link(t Target) *link {
 
 func (p *Pool) maintain(ctx context.Context, t Target, l *link) {
 	defer l.abandon(nil)
+	late := time.AfterFunc(firstPatience*beat, func() {
+		l.overdue.Store(true)
+		p.changed.Fire()
+	})
 	raw, level, err := p.dialer.dial(ctx, t, streamRPC)
 	if l.level, l.err = level, err; err == nil {
 		l.conn = newConn(raw, t.Addr, p.dialer.MaxResponse)
+		l.conn.pulse.changed = p.changed.Fire
 	}
-	close(l.ready)
+	if close(l.ready); !late.Stop() {
+		p.changed.Fire()
+	}
 	if err == nil {
 		select {
 		case <-l.conn.dead:
@@ -104,6 +120,9 @@ func (p *Pool) maintain(ctx context.Context, t Target, l *link) {
 	defer p.mu.Unlock()
 	if p.links[t] == l {
 		delete(p.links, t)
+	}
+	if l.conn != nil && l.conn.pulse.silent.Load() {
+		p.changed.Fire()
 	}
 }
 

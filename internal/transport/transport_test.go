@@ -203,10 +203,10 @@ func TestAConnectionEndsWhenItsServerFoundsAnotherCluster(t *testing.T) {
 }
 
 func FuzzFrames(f *testing.F) {
-	request := appendRequest(nil, &rpc.Request{Method: "KV.Get", Write: true, Have: rpc.Digest{1}, Body: []byte("body"),
+	request := appendRequest(nil, &rpc.Request{Method: "KV.Get", Write: true, Have: rpc.Digest{1}, ID: rpc.WriteID{Nonce: [16]byte{3}, After: 4}, Resent: true, Body: []byte("body"),
 		Options: rpc.Options{Datacenter: "dc2", Token: "t", Consistency: rpc.Stale, MinIndex: 9, MaxWait: time.Minute, MaxStale: -1}})
 	f.Add(request)
-	f.Add(appendResponse(nil, &rpc.Response{Meta: rpc.Meta{Index: 7, KnownLeader: true, Digest: rpc.Digest{2}}, Leader: "s1", Body: []byte("body")}))
+	f.Add(appendResponse(nil, &rpc.Response{Meta: rpc.Meta{Index: 7, KnownLeader: true, Digest: rpc.Digest{2}}, Leader: "s1", Mark: 5, Body: []byte("body")}))
 	f.Add([]byte(greeting + "\x00\x01\x80"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		_ = readHandshake(bytes.NewReader(data), new(offer))

@@ -12,6 +12,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"example.com/muster/internal/acl"
+	"example.com/muster/internal/calls"
 	"example.com/muster/internal/fair"
 	"example.com/muster/internal/rpc"
 	"example.com/muster/internal/tlsconf"
@@ -98,7 +99,11 @@ func (d *Dispatcher) Call(ctx context.Context, req *rpc.Request) (*rpc.Response,
 	case r.Kind == KindPeer && req.From.Addr.IsValid() && !req.From.Server:
 		return nil, rpc.Errorf(rpc.Denied, "Permission denied: only servers may call %s", req.Method)
 	case r.Kind == KindPeer || r.Kind == KindDirect:
-		return r.serve(ctx, req)
+		resp, err := r.serve(ctx, req)
+		if err == nil {
+			resp.Mark = d.mark()
+		}
+		return resp, err
 	case req.Write != (r.Kind == KindWrite):
 		d.noteUnreadable()
 		return nil, rpc.Errorf(rpc.Invalid, "%s was sent as the wrong kind of call", req.Method)
@@ -110,6 +115,9 @@ func (d *Dispatcher) Call(ctx context.Context, req *rpc.Request) (*rpc.Response,
 	}
 	if d.account(req, began, resp, err); err != nil {
 		return nil, err
+	}
+	if req.Write {
+		resp.Mark = d.mark()
 	}
 	return resp, nil
 }
@@ -147,7 +155,11 @@ func (d *Dispatcher) hold(ctx context.Context, r *route, req *rpc.Request) (*rpc
 		bounded.MaxWait = d.waitFor(req)
 		req = &bounded
 	}
-	return rpc.Hold(ctx, req, d.opts.Hold, d.opts.Cluster.Changed, func(req *rpc.Request) (*rpc.Response, error) {
+	var mark uint64
+	if req.Write && !req.Identified() && calls.Resendable(req.Method) {
+		mark = d.mark()
+	}
+	return rpc.Deliver(ctx, req, mark, d.opts.Hold, d.opts.Cluster.Changed, func(req *rpc.Request) (*rpc.Response, error) {
 		return d.attempt(ctx, r, req)
 	})
 }
@@ -161,7 +173,7 @@ func (d *Dispatcher) attempt(ctx context.Context, r *route, req *rpc.Request) (*
 	}
 	forwarded := passedOn(req)
 	forwarded.Forwarded = true
-	return d.opts.Cluster.ToLeader(ctx, forwarded)
+	return d.forward(ctx, forwarded)
 }
 
 // freshEnough reports whether a follower may answer req itself.

@@ -74,6 +74,8 @@ type Method struct {
 type route struct {
 	Method
 	serve func(ctx context.Context, req *rpc.Request) (*rpc.Response, error)
+	// screen, if set, is applied to a write's remembered result.
+	screen func(c *Context, body []byte) ([]byte, error)
 }
 
 // Methods lists the registered calls by name.
@@ -100,7 +102,7 @@ func register[Q any](d *Dispatcher, m Method, kind Kind, rule Rule[Q], serve rpc
 		panic("dispatch: " + m.Name + " is registered twice, or without a level or a rule")
 	}
 	m.Kind, m.Open, m.Unverified = kind, rule.open, rule.unverified
-	d.routes[m.Name] = &route{m, serve}
+	d.routes[m.Name] = &route{Method: m, serve: serve}
 }
 
 // Read registers a read that is a pure function of the state, the request and the token. It returns

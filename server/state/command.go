@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -18,7 +19,8 @@ type Log interface {
 // Outcome is the result of applying one entry. Command.Run gives it back its type.
 type Outcome struct {
 	value any
-	err   error
+	// err undoes the whole entry. refusal is an error that the entry has recorded.
+	err, refusal error
 	// Checksum is the state's, after the entry.
 	Checksum uint64
 }
@@ -56,8 +58,8 @@ func (c Command[Q, R]) propose(ctx context.Context, log Log, q Q) (R, error) {
 	if err != nil {
 		return zero, err
 	}
-	if out.err != nil {
-		return zero, out.err
+	if err := cmp.Or(out.err, out.refusal); err != nil {
+		return zero, err
 	}
 	return out.value.(R), nil
 }
@@ -74,10 +76,17 @@ func (c Command[Q, R]) describe() CommandInfo {
 	return CommandInfo{c.code, c.gauge.Since(), reflect.TypeFor[Q]()}
 }
 
+func (c Command[Q, R]) decode(tx *db.Tx, body []byte) (q Q, err error) {
+	if err = codec.Decode(body, &q); err != nil {
+		err = fmt.Errorf("raft entry %d: %w", tx.Index(), err)
+	}
+	return q, err
+}
+
 func (c Command[Q, R]) execute(tx *db.Tx, body []byte) Outcome {
-	var q Q
-	if err := codec.Decode(body, &q); err != nil {
-		return Outcome{err: fmt.Errorf("raft entry %d: %w", tx.Index(), err)}
+	q, err := c.decode(tx, body)
+	if err != nil {
+		return Outcome{err: err}
 	}
 	r, err := c.apply(tx, q)
 	return Outcome{value: r, err: err}

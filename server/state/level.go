@@ -24,6 +24,9 @@ func Level(r db.Reader) capability.Level {
 }
 
 var levelRaise = newCommand(61, capability.V2, func(tx *db.Tx, level capability.Level) (struct{}, error) {
+	if Level(tx) < capability.V2 {
+		beginMemory(tx)
+	}
 	if level > Level(tx) {
 		levelTable.Put(tx, &clusterLevel{level})
 	}

@@ -22,7 +22,8 @@ const (
 	freshFor = 500 * time.Millisecond
 	// callTimeout bounds each of the two attempts: the leader, then any server.
 	callTimeout = time.Second
-	// downPatience is all that a caller waits during a known outage, if an earlier answer can stand in.
+	// downPatience is all that a caller waits during a known outage, if an earlier answer can stand in, or if
+	// the servers were found silent less than leaderlessFor ago.
 	downPatience = 200 * time.Millisecond
 	// leaderlessFor is how long the leader is skipped after it failed to answer.
 	leaderlessFor = 3 * time.Second
@@ -72,6 +73,8 @@ type Resolver struct {
 	lookups      map[key]*lookup
 	down         bool
 	leaderFailed time.Time
+	// silentAt is when a lookup last waited in vain.
+	silentAt time.Time
 }
 
 // New returns a Resolver.
@@ -92,12 +95,12 @@ func (r *Resolver) Resolve(ctx context.Context, token string) (acl.Authorizer, e
 	if token != "" && subtle.ConstantTimeCompare([]byte(token), []byte(r.opts.Recovery())) == 1 {
 		return r.recovery, nil
 	}
-	last, l, down := r.begin(token)
+	last, l, hasty := r.begin(token)
 	if l == nil {
 		return unexpired(last.authz)
 	}
 	var impatient <-chan time.Time
-	if down && last.authz != nil {
+	if hasty {
 		impatient = time.After(time.Until(l.began.Add(downPatience)))
 	}
 	select {
@@ -117,7 +120,8 @@ func (r *Resolver) Resolve(ctx context.Context, token string) (acl.Authorizer, e
 }
 
 // begin returns the last answer and, unless that is fresh, the lookup that will replace it.
-func (r *Resolver) begin(token string) (last answer, l *lookup, down bool) {
+// hasty says that the lookup is not worth more than downPatience.
+func (r *Resolver) begin(token string) (last answer, l *lookup, hasty bool) {
 	k, now := key(sha256.Sum256([]byte(token))), time.Now()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -130,7 +134,7 @@ func (r *Resolver) begin(token string) (last answer, l *lookup, down bool) {
 		r.lookups[k] = l
 		go r.run(l, k, token, last, now.Sub(r.leaderFailed) > leaderlessFor)
 	}
-	return last, l, r.down
+	return last, l, r.down && (ok || now.Sub(r.silentAt) < leaderlessFor)
 }
 
 // run outlives the request that started it, since others may be waiting. Its calls are all bounded.
@@ -160,7 +164,9 @@ func (r *Resolver) run(l *lookup, k key, token string, last answer, tryLeader bo
 	if leaderFailed {
 		r.leaderFailed = time.Now()
 	}
-	r.down = outage(l.err)
+	if r.down = outage(l.err); r.down && time.Since(l.began) >= callTimeout {
+		r.silentAt = time.Now()
+	}
 	delete(r.lookups, k)
 	close(l.done)
 }
