@@ -18,8 +18,7 @@ func TestAClientFollowsServersThatAllMove(t *testing.T) {
 			t.Parallel()
 			c := harness.New(t)
 			servers, next := c.Servers(3), c.Servers(3)
-			// Its gossip would hold the old names for longer than the test waits, unless it is the swallowing run,
-			// which goes on to see gossip catch up.
+			// In one run gossip holds the old names for longer than the test waits. The other goes on until it catches up.
 			client := c.Client("c1", append(servers[:3:3], next...), fmt.Sprintf("gossip_lan { suspicion_mult = %d }", map[string]int{"refuse": 200, "swallow": 4}[old]))
 			harness.StartReady(append(servers[:3:3], client)...)
 			client.Put("k", "before")

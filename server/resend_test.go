@@ -30,8 +30,9 @@ func startAlone(t testing.TB, acls bool) *Server {
 	loopback, dir, log := netip.MustParseAddrPort("127.0.0.1:0"), datadir.Memory(), hclog.NewNullLogger()
 	s, err := Start(Options{
 		Dir: dir, RPC: loopback, Logger: log, Fail: func(err error) { t.Error(err) }, Limits: Limits{Hold: time.Minute},
+		Raft: RaftTuning{Multiplier: 2, SnapshotThreshold: 1 << 30, SnapshotInterval: time.Hour},
 		ACL: aclsystem.Options{Enabled: acls, Datacenter: "dc1", PrimaryDatacenter: "dc1", Dir: dir, Logger: log},
-		LAN: gossip.Options{Self: gossip.Member{Name: "s", Datacenter: "dc1", Addr: loopback, Expect: 1}, Bind: loopback, Logger: log},
+		LAN: gossip.Options{Self: gossip.Member{Name: "s", ID: "11111111-1111-1111-1111-111111111111", Datacenter: "dc1", Addr: loopback, Expect: 1}, Bind: loopback, Logger: log},
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -131,7 +132,7 @@ func TestEveryCopyOfAWriteGetsTheTrueResult(t *testing.T) {
 	if _, err := calls.KVApply.Call(ctx, e, asRoot, model.KVOp{Verb: model.KVLock, Key: "lock", Session: session}); err == nil || !strings.HasPrefix(err.Error(), "invalid session") {
 		t.Errorf("a lock without a session: %v", err)
 	}
-	var query model.PreparedQuery
+	query := model.PreparedQuery{Name: "q"}
 	query.Service.Service = "web"
 	write(e, root, calls.QueryDelete, write(e, root, calls.QuerySet, query))
 	write(e, root, calls.CatalogDeregister, model.DeregisterRequest{Node: "n"})

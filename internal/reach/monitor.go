@@ -148,6 +148,13 @@ func (m *Monitor) watch(ctx context.Context, s gossip.Member) {
 func (m *Monitor) check(ctx context.Context, s gossip.Member) Report {
 	pingCtx, cancel := context.WithTimeout(ctx, pingWait)
 	defer cancel()
+	// The gossip port is tried beside a ping that is going badly, so that a server which is gone costs one wait, not two.
+	examine := sync.OnceValue(func() bool {
+		examineCtx, cancel := context.WithTimeout(ctx, pingWait/2)
+		defer cancel()
+		return m.lan.Examine(examineCtx, s)
+	})
+	defer time.AfterFunc(pingWait/2, func() { examine() }).Stop()
 	pong, err := calls.Ping.Call(pingCtx, rpc.CallerFunc(func(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
 		return m.Call(ctx, TargetOf(s), req)
 	}), rpc.None{})
@@ -158,9 +165,7 @@ func (m *Monitor) check(ctx context.Context, s gossip.Member) Report {
 		r.Server = now
 	}
 	if err != nil || now.Down {
-		examineCtx, cancel := context.WithTimeout(ctx, pingWait/2)
-		defer cancel()
-		if there := m.lan.Examine(examineCtx, s); there && err != nil {
+		if examine() && err != nil {
 			r.Fault = Explain(s, err)
 		} else {
 			r.Absent = err != nil
