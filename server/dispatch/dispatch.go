@@ -116,7 +116,9 @@ func (d *Dispatcher) Call(ctx context.Context, req *rpc.Request) (*rpc.Response,
 	if d.account(req, began, resp, err); err != nil {
 		return nil, err
 	}
-	if req.Write {
+	if req.Identified() {
+		resp.Mark = resp.Index
+	} else if req.Write && req.From.Addr.IsValid() {
 		resp.Mark = d.mark()
 	}
 	return resp, nil

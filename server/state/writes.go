@@ -34,6 +34,8 @@ type writePage struct {
 	// Index is the raft index of the last record, and Began the leader's time of the first, in Unix seconds.
 	Index uint64
 	Began int64
+	// Previous is the Index of the page before.
+	Previous uint64
 }
 
 func (p *writePage) end() uint64 { return p.First + uint64(len(p.Records)/recordSize) }
@@ -118,12 +120,11 @@ type record struct {
 
 // find looks for a write that came after the raft index. With neither a record nor an error, it has not been applied.
 func (m *writeMemory) find(r db.Reader, key WriteKey, after uint64) (rec record, found bool, err error) {
-	if rec, found = m.Open.find(key); found {
-		return rec, true, nil
-	}
-	for p := range pageTable.From(r, "", ordinalKey(after+1)) {
+	for p := &m.Open; p != nil; p = pageTable.Get(r, ordinalKey(p.Previous)) {
 		if rec, found = p.find(key); found {
 			return rec, true, nil
+		} else if p.Previous <= after {
+			break
 		}
 	}
 	if after < m.Horizon {
@@ -159,7 +160,7 @@ func (m writeMemory) add(tx *db.Tx, key WriteKey, v verdict) {
 func (m *writeMemory) turnPage(tx *db.Tx) {
 	if len(m.Open.Records) > 0 {
 		pageTable.Put(tx, new(m.Open))
-		m.Open = writePage{First: m.Open.end()}
+		m.Open = writePage{First: m.Open.end(), Previous: m.Open.Index}
 	}
 	for p := first(pageTable, tx); p != nil && (p.olderThan(WritesKeptFor, tx.Time()) || m.Open.First-p.First >= WritesKept); p = first(pageTable, tx) {
 		pageTable.Delete(tx, ordinalKey(p.Index))
