@@ -144,7 +144,12 @@ func (p *Pool) findRival(ctx context.Context, newcomer card) (_ *fault.Fault, va
 		return f, false
 	}
 	for _, rival := range p.roster.rivals(newcomer.Member) {
-		askCtx, cancel := context.WithTimeout(ctx, rivalWait)
+		wait := rivalWait
+		// It has had its full time once, and the client has no other server to use meanwhile.
+		if !p.opts.Self.Server && rival.Name == newcomer.Name && p.roster.isUnheard(rival.Name) {
+			wait /= 5
+		}
+		askCtx, cancel := context.WithTimeout(ctx, wait)
 		a, f := p.greeter.ask(askCtx, rival.Addr, question{Purpose: toIdentify})
 		cancel()
 		if f == nil && a.From.Instance != newcomer.Instance {
@@ -224,6 +229,7 @@ func (p *Pool) Examine(ctx context.Context, m Member) (there bool) {
 	a, f := p.greeter.ask(ctx, m.Addr, question{Purpose: toIdentify})
 	mine := p.Cluster()
 	there = f == nil && a.From.sameAgent(m) && (a.From.Fence == "" || mine == "" || a.From.Fence == mine)
+	p.roster.setUnheard(m, f != nil && f.Code == fault.Timeout)
 	// Silence proves nothing: that is left to gossip, which asks others too.
 	if f == nil || f.Code != fault.Timeout {
 		p.setDown(m, !there)

@@ -16,13 +16,18 @@ type roster struct {
 	servers map[string]*Member
 	// moved has the servers that have answered at an address which gossip has yet to accept. Lists of servers show them there.
 	moved map[string]*Member
+	// unheard has the servers that left the last direct question unanswered.
+	unheard map[string]bool
 	// byID names the live member that last claimed each node ID.
 	byID  map[string]string
 	alive int
 }
 
 func newRoster() *roster {
-	return &roster{members: map[string]*Member{}, servers: map[string]*Member{}, moved: map[string]*Member{}, byID: map[string]string{}}
+	return &roster{
+		members: map[string]*Member{}, servers: map[string]*Member{}, moved: map[string]*Member{},
+		unheard: map[string]bool{}, byID: map[string]string{},
+	}
 }
 
 func (r *roster) put(m Member) {
@@ -87,6 +92,21 @@ func (r *roster) drop(name string) {
 	}
 	delete(r.members, name)
 	delete(r.servers, name)
+	delete(r.unheard, name)
+}
+
+func (r *roster) setUnheard(m Member, unheard bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if known := r.servers[m.Name]; known != nil && known.Addr == m.Addr {
+		r.unheard[m.Name] = unheard
+	}
+}
+
+func (r *roster) isUnheard(name string) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.unheard[name]
 }
 
 // setDown records first-hand news of m, and reports whether it was news.
