@@ -96,7 +96,7 @@ func (c *Client) liveServers() []gossip.Member {
 func (c *Client) Standing() standing.Standing {
 	servers, reports := c.liveServers(), c.monitor.Reports()
 	// Gossip takes many seconds more to give up on servers that have all vanished, and the search need not wait for it.
-	vanished := len(servers) > 0 && !slices.ContainsFunc(servers, func(s gossip.Member) bool { return !absent(s, reports) })
+	vanished := len(servers) > 0 && !slices.ContainsFunc(servers, func(s gossip.Member) bool { return !absent(s, reports) || !c.lan.Unheard(s) })
 	st := standing.Standing{
 		Others: c.lan.Size() - 1, ServersAlive: len(servers), ClusterID: gossip.ClusterID(c.lan.Cluster()),
 		Faults: append(c.lan.Faults(), c.monitor.Faults()...), Notices: c.lan.Notices(),

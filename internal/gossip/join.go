@@ -75,6 +75,7 @@ func (p *Pool) merge(ctx context.Context, addr netip.AddrPort, a answer) *fault.
 	if f != nil || a.Refusal != nil {
 		return cmp.Or(f, a.Refusal)
 	}
+	p.roster.setUnheard(a.From.Member, false)
 	p.setDown(a.From.Member, false)
 	select {
 	case p.joining <- struct{}{}:
@@ -236,6 +237,9 @@ func (p *Pool) Examine(ctx context.Context, m Member) (there bool) {
 	}
 	return there
 }
+
+// Unheard reports whether a server left Examine unanswered, and has not been met or heard of since.
+func (p *Pool) Unheard(m Member) bool { return !p.roster.hasMoved(m) && p.roster.isUnheard(m.Name) }
 
 func (p *Pool) setDown(m Member, down bool) {
 	if p.roster.setDown(m, down) {

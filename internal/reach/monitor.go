@@ -37,7 +37,7 @@ type Report struct {
 	Pong     calls.Pong
 	// Fault is set if the server gossips and yet does not answer.
 	Fault *fault.Fault
-	// Absent says that it has not answered on its gossip port either.
+	// Absent says that the ping timed out, and that the gossip port has not answered either.
 	Absent bool
 	// Behind says that the server still lacks an entry that this agent knew to be committed at the ping before.
 	Behind bool
@@ -168,7 +168,7 @@ func (m *Monitor) check(ctx context.Context, s gossip.Member) Report {
 		if examine() && err != nil {
 			r.Fault = Explain(s, err)
 		} else {
-			r.Absent = err != nil
+			r.Absent = err != nil && pingCtx.Err() != nil
 		}
 	}
 	return r
