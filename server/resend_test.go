@@ -31,8 +31,8 @@ func startAlone(t testing.TB, acls bool) *Server {
 	s, err := Start(Options{
 		Dir: dir, RPC: loopback, Logger: log, Fail: func(err error) { t.Error(err) }, Limits: Limits{Hold: time.Minute},
 		Raft: RaftTuning{Multiplier: 2, SnapshotThreshold: 1 << 30, SnapshotInterval: time.Hour},
-		ACL: aclsystem.Options{Enabled: acls, Datacenter: "dc1", PrimaryDatacenter: "dc1", Dir: dir, Logger: log},
-		LAN: gossip.Options{Self: gossip.Member{Name: "s", ID: "11111111-1111-1111-1111-111111111111", Datacenter: "dc1", Addr: loopback, Expect: 1}, Bind: loopback, Logger: log},
+		ACL:  aclsystem.Options{Enabled: acls, Datacenter: "dc1", PrimaryDatacenter: "dc1", Dir: dir, Logger: log},
+		LAN:  gossip.Options{Self: gossip.Member{Name: "s", ID: "11111111-1111-1111-1111-111111111111", Datacenter: "dc1", Addr: loopback, Expect: 1}, Bind: loopback, Logger: log},
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -122,7 +122,7 @@ func TestDownPolicy(t *testing.T) {
 				expect(t, r, "seen", tc.seen, downPatience)
 				expect(t, r, "unseen", tc.unseen, 2*time.Second)
 				expect(t, r, "also unseen", tc.unseen, downPatience)
-			expect(t, r, "rescue", "token", 0)
+				expect(t, r, "rescue", "token", 0)
 
 				s.set(conditions{err: rpc.Errorf(rpc.Internal, "No known Consul servers")})
 				expect(t, r, "another", tc.unseen, 0)
