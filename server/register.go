@@ -71,6 +71,7 @@ func (s *Server) register() []duty {
 		s.reconcile, sessions.Run, coordinates.Run, leader.NewTombstoneReaper(s.state, s.replica, s.log).Run,
 		func(ctx context.Context) error { return acls.Lead(ctx, s.replica) },
 		func(ctx context.Context) error { return acls.KeepMethods(ctx, s.replica) }, reapAdmissions,
+		func(ctx context.Context) error { return leader.ForgetWrites(ctx, s.state, s.replica) },
 	}
 }
 

@@ -29,6 +29,7 @@ type TxnOptions struct {
 func RegisterTxn(d *dispatch.Dispatcher, o TxnOptions) {
 	dispatch.Live(d, calls.TxnRead, dispatch.Filtered[[]model.TxnOp](), o.run)
 	dispatch.Write(d, calls.TxnApply, dispatch.Filtered[[]model.TxnOp](), o.run)
+	dispatch.Screen(d, calls.TxnApply, screenTxn)
 }
 
 func (o TxnOptions) run(ctx context.Context, c *dispatch.Context, ops []model.TxnOp) (resp model.TxnResponse, err error) {
@@ -50,8 +51,7 @@ func (o TxnOptions) run(ctx context.Context, c *dispatch.Context, ops []model.Tx
 	} else {
 		resp = state.TxnRead(c.View, ops)
 	}
-	resp.Results = slices.DeleteFunc(resp.Results, func(r model.TxnResult) bool { return !c.Sees(txnResultNeed(r)) })
-	return resp, err
+	return screenTxn(c, resp), err
 }
 
 // admit validates the operations, fills in their defaults and checks their permissions.

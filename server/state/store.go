@@ -24,7 +24,7 @@ type domain struct {
 }
 
 func domains() []domain {
-	return []domain{kvDomain(), catalogDomain(), aclDomain(), operatorDomain(), admissionDomain()}
+	return []domain{kvDomain(), catalogDomain(), aclDomain(), operatorDomain(), admissionDomain(), writesDomain()}
 }
 
 // ErrLaterRelease is wrapped by the error for data that this release is too old to read.

@@ -308,7 +308,7 @@ func (r *Replica) Append(ctx context.Context, entry []byte) (state.Outcome, erro
 // Restore replaces the cluster's state with a snapshot.
 func (r *Replica) Restore(ctx context.Context, meta *raft.SnapshotMeta, data io.Reader) error {
 	if n := r.node(); n != nil {
-		return r.Explain(n.Restore(ctx, meta, data))
+		return r.Explain(r.rewind(ctx, n, *meta, data))
 	}
 	return rpc.ErrNoLeader
 }

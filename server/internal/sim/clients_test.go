@@ -35,13 +35,18 @@ type client struct {
 	*world
 	ctx  context.Context
 	host *host
+	// resends makes it send a write to other hosts until one answers, as a client agent does.
+	resends bool
 }
 
 func (w *world) client(ctx context.Context, h *host) *client {
-	return &client{w, ctx, h}
+	return &client{world: w, ctx: ctx, host: h}
 }
 
 func (c *client) Call(ctx context.Context, req *rpc.Request) (*rpc.Response, error) {
+	if p := c.host.running(); c.resends && p != nil && calls.Resendable(req.Method) {
+		return c.resend(ctx, req, state.Mark(p.state.View()))
+	}
 	if c.host.muted.Load() {
 		return nil, errNoRoute
 	}
@@ -54,7 +59,20 @@ func (c *client) Call(ctx context.Context, req *rpc.Request) (*rpc.Response, err
 	return resp, err
 }
 
+// resend loses some answers besides those that the faults take.
+func (c *client) resend(ctx context.Context, req *rpc.Request, mark uint64) (*rpc.Response, error) {
+	via := c.host
+	return rpc.Deliver(ctx, req, mark, 3*time.Second, c.netChanged.C, func(req *rpc.Request) (*rpc.Response, error) {
+		resp, err := c.client(ctx, via).Call(ctx, req)
+		if via = pick(c.dice, c.hosts...); req.Identified() && c.dice.oneIn(4) {
+			return nil, errLost
+		}
+		return resp, err
+	})
+}
+
 func (c *client) work() {
+	c.resends = c.dice.oneIn(2)
 	for notify.Sleep(c.ctx, c.dice.between(50*time.Millisecond, 350*time.Millisecond), nil) {
 		switch n := c.dice.n(12); {
 		case n < 3:
