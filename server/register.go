@@ -77,6 +77,7 @@ func (s *Server) register() []duty {
 		func(ctx context.Context) error { return acls.Lead(ctx, s.replica) },
 		func(ctx context.Context) error { return acls.KeepMethods(ctx, s.replica) }, reapAdmissions,
 		s.registerBackups(),
+		func(ctx context.Context) error { return leader.ForgetWrites(ctx, s.state, s.replica) },
 	}
 }
 

@@ -37,7 +37,7 @@ type cluster struct {
 
 func form(t *testing.T, serverRelease, clientRelease string) *cluster {
 	t.Helper()
-	ca, err := pki.NewCA(pki.CAOptions{Name: "test", NotAfter: time.Now().Add(24 * time.Hour)})
+	ca, err := pki.NewCA(pki.CAOptions{Name: "test", NotAfter: time.Now().AddDate(1, 0, 0)})
 	if err != nil {
 		t.Fatal(err)
 	}
