@@ -11,24 +11,27 @@ func OfField(f reflect.StructField) Level {
 	return Announced(Level(n))
 }
 
-// Gauge tells which level a message needs, from the fields that are set in it.
-type Gauge[T any] struct {
+// Gauge tells which level a message needs, from the fields that are set in it. It is not generic, since a copy
+// for each message would take a tenth of a megabyte.
+type Gauge struct {
 	since Level
-	// tagged holds the types within T that lead to a since tag. For most messages it is empty.
+	// tagged holds the types within the message that lead to a since tag. For most messages it is empty.
 	tagged map[reflect.Type]bool
 }
 
 // NewGauge returns the gauge for a message that has existed since the given level.
-func NewGauge[T any](since Level) Gauge[T] {
+func NewGauge[T any](since Level) Gauge { return newGauge(reflect.TypeFor[T](), since) }
+
+func newGauge(t reflect.Type, since Level) Gauge {
 	if since < V1 || since > Current {
-		panic("capability: " + reflect.TypeFor[T]().String() + " is declared with no valid level")
+		panic("capability: " + t.String() + " is declared with no valid level")
 	}
-	g := Gauge[T]{since: since, tagged: map[reflect.Type]bool{}}
-	g.survey(reflect.TypeFor[T](), map[reflect.Type]bool{})
+	g := Gauge{since: since, tagged: map[reflect.Type]bool{}}
+	g.survey(t, map[reflect.Type]bool{})
 	return g
 }
 
-func (g Gauge[T]) survey(t reflect.Type, entered map[reflect.Type]bool) bool {
+func (g Gauge) survey(t reflect.Type, entered map[reflect.Type]bool) bool {
 	if entered[t] {
 		// A type that holds itself is walked whether or not it turns out to have a tag.
 		return true
@@ -53,17 +56,17 @@ func (g Gauge[T]) survey(t reflect.Type, entered map[reflect.Type]bool) bool {
 }
 
 // Since is the level that brought the message.
-func (g Gauge[T]) Since() Level { return g.since }
+func (g Gauge) Since() Level { return g.since }
 
-// Needs returns the lowest level that reads all of v.
-func (g Gauge[T]) Needs(v *T) Level {
+// Needs returns the lowest level that reads all of the message that v points to.
+func (g Gauge) Needs(v any) Level {
 	if len(g.tagged) == 0 {
 		return g.since
 	}
 	return max(g.since, g.needs(reflect.ValueOf(v).Elem()))
 }
 
-func (g Gauge[T]) needs(v reflect.Value) (level Level) {
+func (g Gauge) needs(v reflect.Value) (level Level) {
 	if !v.IsValid() || !g.tagged[v.Type()] {
 		return 0
 	}

@@ -42,7 +42,10 @@ var (
 func Append[T any](prefix []byte, v *T) ([]byte, error) { return Extend(slices.Clip(prefix), v) }
 
 // Extend is Append that, like the built-in append, uses any room in dst.
-func Extend[T any](dst []byte, v *T) ([]byte, error) {
+func Extend[T any](dst []byte, v *T) ([]byte, error) { return extend(dst, v) }
+
+// extend and decode are not generic, so that the program has one copy of each and not one for every type.
+func extend(dst []byte, v any) ([]byte, error) {
 	e := encoders.Get().(*encoder)
 	e.buf = e.buf[:0]
 	e.enc.ResetBytes(&e.buf)
@@ -60,7 +63,9 @@ func Extend[T any](dst []byte, v *T) ([]byte, error) {
 func Encode[T any](v *T) ([]byte, error) { return Append(nil, v) }
 
 // Decode reads data into v. The result shares no memory with data.
-func Decode[T any](data []byte, v *T) error {
+func Decode[T any](data []byte, v *T) error { return decode(data, v) }
+
+func decode(data []byte, v any) error {
 	if len(data) == 0 {
 		return fmt.Errorf("decoding %T: %w", v, io.ErrUnexpectedEOF)
 	}

@@ -14,7 +14,7 @@ type None struct{}
 type method[Q, R any] struct {
 	name  string
 	write bool
-	gauge capability.Gauge[Q]
+	gauge capability.Gauge
 }
 
 // Read is a call that changes nothing and may be repeated.

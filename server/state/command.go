@@ -29,7 +29,7 @@ type Outcome struct {
 // so a code keeps its meaning for ever, and apply must give the same result on every server.
 type Command[Q, R any] struct {
 	code  byte
-	gauge capability.Gauge[Q]
+	gauge capability.Gauge
 	// apply's writes are undone if it returns an error.
 	apply func(tx *db.Tx, q Q) (R, error)
 }
