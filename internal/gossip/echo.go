@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"net"
 	"net/netip"
 	"sync"
 	"time"
@@ -30,14 +29,14 @@ const (
 
 // echoes tests the UDP path to a peer, which memberlist's TCP fallback would otherwise hide.
 type echoes struct {
-	udp  *net.UDPConn
+	udp  PacketConn
 	self instance
 
 	mu      sync.Mutex
 	waiting map[instance]chan struct{}
 }
 
-func newEchoes(udp *net.UDPConn, self instance) *echoes {
+func newEchoes(udp PacketConn, self instance) *echoes {
 	return &echoes{udp: udp, self: self, waiting: map[instance]chan struct{}{}}
 }
 

@@ -191,12 +191,14 @@ func readMessage[T any](r io.Reader, keys Keys, msg *T) error {
 type greeter struct {
 	bind netip.Addr
 	keys Keys
+	// sockets is nil for the system's.
+	sockets Sockets
 }
 
 func (g greeter) connect(ctx context.Context, addr netip.AddrPort, talk func(net.Conn) error) (connected bool, err error) {
 	dialCtx, cancel := context.WithTimeout(ctx, dialWait)
 	defer cancel()
-	conn, err := fault.Dialer(g.bind, addr).DialContext(dialCtx, "tcp", addr.String())
+	conn, err := orSystem(g.sockets).Dial(dialCtx, g.bind, addr)
 	if err != nil {
 		return false, err
 	}

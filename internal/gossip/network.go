@@ -15,7 +15,6 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
-	"example.com/muster/internal/fault"
 	"example.com/muster/internal/notify"
 )
 
@@ -55,14 +54,14 @@ const (
 	// maxUnidentified bounds the connections that have not yet shown what they are.
 	maxUnidentified = 1024
 	firstByteWait   = 10 * time.Second
-	udpBuffer       = 2 << 20
 )
 
 // network is memberlist's transport. It shares the port with the hello and echo protocols.
 type network struct {
-	bind netip.Addr
-	tcp  *net.TCPListener
-	udp  *net.UDPConn
+	bind    netip.Addr
+	sockets Sockets
+	tcp     net.Listener
+	udp     PacketConn
 	// allowed is set before serve.
 	allowed Networks
 
@@ -80,24 +79,13 @@ type network struct {
 	wg   sync.WaitGroup
 }
 
-func listen(bind netip.AddrPort) (*network, error) {
-	var tcp *net.TCPListener
-	var udp *net.UDPConn
-	var err error
-	// With port 0, the UDP port that matches the chosen TCP one may be taken.
-	for try := 0; udp == nil; try++ {
-		if tcp, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(bind)); err != nil {
-			return nil, err
-		}
-		port := tcp.Addr().(*net.TCPAddr).AddrPort().Port()
-		if udp, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(bind.Addr(), port))); err != nil {
-			if _ = tcp.Close(); bind.Port() != 0 || try == 10 {
-				return nil, err
-			}
-		}
+func listen(sockets Sockets, bind netip.AddrPort) (*network, error) {
+	sockets = orSystem(sockets)
+	tcp, udp, err := sockets.Listen(bind)
+	if err != nil {
+		return nil, err
 	}
-	_ = udp.SetReadBuffer(udpBuffer)
-	n := &network{bind: bind.Addr(), tcp: tcp, udp: udp, packets: make(chan *memberlist.Packet), streams: make(chan net.Conn)}
+	n := &network{sockets: sockets, bind: bind.Addr(), tcp: tcp, udp: udp, packets: make(chan *memberlist.Packet), streams: make(chan net.Conn)}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	return n, nil
 }
@@ -188,7 +176,7 @@ func (n *network) DialTimeout(addr string, timeout time.Duration) (net.Conn, err
 	}
 	ctx, cancel := context.WithTimeout(n.ctx, timeout)
 	defer cancel()
-	conn, err := fault.Dialer(n.bind, to).DialContext(ctx, "tcp", addr)
+	conn, err := n.sockets.Dial(ctx, n.bind, to)
 	if err != nil {
 		return nil, err
 	}

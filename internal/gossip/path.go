@@ -160,13 +160,13 @@ func (p *Pool) Surveyor() Surveyor { return Surveyor{p.greeter, p.net.echoes, p.
 
 // NewSurveyor returns a Surveyor for an agent that is not running, and a function that releases it.
 func NewSurveyor(opts Options) (Surveyor, func(), error) {
-	n, err := listen(netip.AddrPortFrom(opts.Bind.Addr(), 0))
+	n, err := listen(opts.Sockets, netip.AddrPortFrom(opts.Bind.Addr(), 0))
 	if err != nil {
 		return Surveyor{}, nil, err
 	}
 	me := card{Member: opts.Self, Instance: newInstance(), WAN: opts.WAN, Pin: opts.Pin, DataDir: opts.DataDir}
 	n.serve(me.Instance, func(context.Context, net.Conn) {})
-	s := Surveyor{greeter{opts.Bind.Addr(), opts.Keys}, n.echoes, func() card { return me }}
+	s := Surveyor{greeter{opts.Bind.Addr(), opts.Keys, opts.Sockets}, n.echoes, func() card { return me }}
 	return s, func() { _ = n.Shutdown() }, nil
 }
 

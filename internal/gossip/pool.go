@@ -35,7 +35,9 @@ type Options struct {
 	// Self describes this agent. A zero port in Self.Addr becomes the bound one.
 	Self Member
 	Bind netip.AddrPort
-	WAN  bool
+	// Sockets is nil for the system's.
+	Sockets Sockets
+	WAN     bool
 	// Pin is the config's cluster_id.
 	Pin string
 	// DataDir, with its final separator, is used in messages only.
@@ -91,7 +93,7 @@ type Pool struct {
 
 // Start binds the ports and starts gossiping, alone.
 func Start(opts Options) (*Pool, error) {
-	n, err := listen(opts.Bind)
+	n, err := listen(opts.Sockets, opts.Bind)
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the gossip port: %w; stop what holds it, or change bind_addr or the ports block", err)
 	}
@@ -100,7 +102,7 @@ func Start(opts Options) (*Pool, error) {
 	}
 	opts.Self.Build, opts.Self.Capability = version.Muster, capability.Current
 	p := &Pool{
-		opts: opts, log: opts.Logger, instance: newInstance(), net: n, greeter: greeter{opts.Bind.Addr(), opts.Keys},
+		opts: opts, log: opts.Logger, instance: newInstance(), net: n, greeter: greeter{opts.Bind.Addr(), opts.Keys, opts.Sockets},
 		roster: newRoster(), notices: fault.NewNotices(opts.Logger), rivals: fault.NewNotices(hclog.NewNullLogger()),
 		retag: notify.NewBell(), joining: make(chan struct{}, 1), self: opts.Self, started: time.Now(),
 	}
