@@ -2,10 +2,7 @@ package gossip
 
 import (
 	"context"
-	"errors"
 	"time"
-
-	"github.com/hashicorp/serf/serf"
 
 	"example.com/muster/internal/fault"
 )
@@ -146,37 +143,6 @@ func (p *Pool) releaseIfOrphaned() {
 		}
 	}
 	p.bind("")
-}
-
-// admission filters members one by one, by whatever path they arrive.
-type admission struct{ *Pool }
-
-// NotifyMerge is called with memberlist's lock held: once with a whole list on a join, and then for
-// each member. Only the second kind is refused, so that one bad entry blocks nobody else.
-func (p admission) NotifyMerge(members []*serf.Member) error {
-	if len(members) != 1 {
-		return nil
-	}
-	m := memberOf(members[0])
-	if m.Addr != p.opts.Self.Addr && !p.opts.Allowed.Has(m.Addr.Addr()) {
-		return errors.New("its address is not allowed")
-	}
-	if p.opts.WAN {
-		return nil
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	switch {
-	case m.Name == p.self.Name && m.Addr == p.self.Addr:
-	case m.Datacenter != p.self.Datacenter:
-		return errors.New("it is in another datacenter")
-	case m.Cluster == "" || m.Cluster == p.cluster:
-	case p.cluster != "" || (p.opts.Pin != "" && ClusterID(m.Cluster) != p.opts.Pin):
-		return errors.New("it is in another cluster")
-	case m.Server:
-		p.bind(m.Cluster)
-	}
-	return nil
 }
 
 // publishTags keeps serf's tags in step with the cluster and the raft ID. SetTags waits for its broadcast, so it has its own goroutine.

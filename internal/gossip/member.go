@@ -86,6 +86,8 @@ func ClusterID(cluster string) string {
 	return id
 }
 
+const serverRole = "consul"
+
 // tags spells the member with Consul's tag names, which its CLI and clients read.
 func (m Member) tags() map[string]string {
 	tags := map[string]string{"role": "node", "id": m.ID, "dc": m.Datacenter, "build": version.Muster, "vsn": "2", "segment": ""}
@@ -96,7 +98,7 @@ func (m Member) tags() map[string]string {
 	}
 	set("cap", strconv.Itoa(int(capability.Current)), true)
 	set("cluster", m.Cluster, m.Cluster != "")
-	set("role", "consul", m.Server)
+	set("role", serverRole, m.Server)
 	set("raft_id", m.RaftID, m.Server)
 	set("port", strconv.Itoa(int(m.RPCPort)), m.Server)
 	set("wan_join_port", strconv.Itoa(int(m.WANPort)), m.WANPort != 0)
@@ -114,7 +116,7 @@ func memberOf(s *serf.Member) Member {
 	m := Member{
 		Name: s.Name, ID: s.Tags["id"], Datacenter: s.Tags["dc"], Addr: netip.AddrPortFrom(ip.Unmap(), s.Port),
 		Cluster: s.Tags["cluster"], Build: s.Tags["build"], Capability: capability.Announced(capability.Level(number("cap"))),
-		Server: s.Tags["role"] == "consul", RaftID: s.Tags["raft_id"], RPCPort: number("port"),
+		Server: s.Tags["role"] == serverRole, RaftID: s.Tags["raft_id"], RPCPort: number("port"),
 		WANPort: number("wan_join_port"), Expect: int(number("expect")), Pinned: s.Tags["pinned"] != "",
 	}
 	switch s.Status {

@@ -136,7 +136,7 @@ func (p *Pool) serfConfig(events chan<- serf.Event) *serf.Config {
 	}
 	// The libraries repeat the same complaint at every probe; this package reports each cause once.
 	logger := p.log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug})
-	ml.Logger, ml.Transport = logger, p.net
+	ml.Logger, ml.Transport, ml.Alive, ml.Merge = logger, p.net, admission{p}, admission{p}
 	ml.BindPort, ml.AdvertiseAddr, ml.AdvertisePort = int(p.net.port()), o.Self.Addr.Addr().WithZone("").String(), int(o.Self.Addr.Port())
 	ml.Keyring, ml.GossipVerifyIncoming, ml.GossipVerifyOutgoing = o.Keys.Ring, o.Keys.VerifyIncoming, o.Keys.VerifyOutgoing
 	ml.UDPBufferSize -= len(fence{})
@@ -155,7 +155,7 @@ func (p *Pool) serfConfig(events chan<- serf.Event) *serf.Config {
 
 	c := serf.DefaultConfig()
 	c.NodeName, c.Tags, c.MemberlistConfig, c.Logger = o.Self.Name, o.Self.tags(), ml, logger
-	c.EventCh, c.Merge, c.KeyringFile = events, admission{p}, o.KeyringFile
+	c.EventCh, c.KeyringFile = events, o.KeyringFile
 	c.DisableCoordinates = o.DisableCoordinates
 	// Serf settles a conflict by shutting one side down, which may be the original.
 	c.EnableNameConflictResolution = false
