@@ -2,122 +2,85 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
-	"net/netip"
-	"runtime"
-	"sync"
+	"os"
+	"path/filepath"
+	"slices"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
+	"example.com/muster/bench/internal/fleet"
 	"example.com/muster/bench/internal/stats"
-	"example.com/muster/internal/gossip"
-)
-
-const (
-	// seeds are the members that play servers, which the others join.
-	seeds = 3
-	// joiners is how many members join at a time.
-	joiners = 8
-	// membersPerCore is how many can gossip at the default pace while they all join.
-	membersPerCore = 50
 )
 
 func (b *bench) gossip(ctx context.Context) error {
-	machine := b.machine()
-	t := table{{"Members", "Timers slowed by", "Converged in, s", "Heap and stacks each, MB", "Per member known, bytes", "Idle CPU each, % of a core"}}
-	for _, size := range b.members {
-		b.progress("starting %s members", whole(size))
-		line, err := b.gossipAmong(ctx, size)
-		if err != nil {
-			return err
-		}
-		t = append(t, line)
+	products, err := choose("products", b.products, []string{fleet.Muster, fleet.Serf})
+	if err != nil {
+		return err
 	}
-	fmt.Fprintln(b.out, machine)
-	t.print(b.out)
+	if slices.ContainsFunc(b.members, func(n int) bool { return n < fleet.Servers }) {
+		return fmt.Errorf("-members: a fleet has at least its %d servers", fleet.Servers)
+	}
+	machine := b.machine()
+	program, err := b.buildSimulation(ctx, "fleet")
+	if err != nil {
+		return err
+	}
+	columns := []string{"Product", "All agree, s", "The servers, s", "Quiet, s", "Sent each, MB", "By a server, MB", "CPU each, ms", "False failures"}
+	cold, loss := table{append([]string{"Cold start"}, columns...)}, table{append([]string{"Loss of a third"}, columns...)}
+	idle := table{{"Idle", "Product", "Sent each, kB a second", "CPU each, % of a core", "Heap and stacks each, MB", "False failures"}}
+	// What has been measured is worth printing, even if a larger size fails or is interrupted.
+	defer func() {
+		fmt.Fprintln(b.out, machine)
+		for _, t := range []table{cold, loss, idle} {
+			t.print(b.out)
+		}
+	}()
+	for _, size := range b.members {
+		for _, product := range products {
+			b.progress("simulating %s members of %s", whole(size), product)
+			o, err := b.runFleet(ctx, program, fleet.Plan{Product: product, Members: size, Timeout: b.timeout})
+			if err != nil {
+				return err
+			}
+			cold, loss = append(cold, phaseLine(o.Plan, o.Cold)), append(loss, phaseLine(o.Plan, o.Loss))
+			rested := o.Idle.Lasted.Seconds()
+			idle = append(idle, []string{
+				whole(size), product, stats.Format(float64(o.Idle.Sent) / 1e3 / rested), stats.Format(100 * o.Idle.CPU.Seconds() / rested),
+				stats.Format(megabytes(o.Memory)), whole(int(o.Idle.FalseFailures)),
+			})
+		}
+	}
 	return nil
 }
 
-func (b *bench) gossipAmong(ctx context.Context, size int) ([]string, error) {
-	var pools []*gossip.Pool
-	defer func() {
-		var wg sync.WaitGroup
-		for _, p := range pools {
-			wg.Go(func() { _ = p.Close() })
-		}
-		wg.Wait()
-	}()
-	before := liveMemory()
-	for i := range size {
-		p, err := startMember(i, slowdown(size))
-		if err != nil {
-			return nil, err
-		}
-		pools = append(pools, p)
+// runFleet gives each plan a process of its own, whose CPU time and heap are then the fleet's.
+func (b *bench) runFleet(ctx context.Context, program string, p fleet.Plan) (o fleet.Outcome, err error) {
+	plan, err := json.Marshal(p)
+	if err != nil {
+		return o, err
 	}
-	began := time.Now()
-	known := converge(ctx, pools, b.timeout)
-	took, idle := stats.Format(time.Since(began).Seconds()), "–"
-	if known < size*size {
-		took = fmt.Sprintf("**did not converge** in %s: the average member knows %s", took, whole(known/size))
-	} else {
-		// The news of the joins is passed on for a while after everyone has it.
-		_ = rest(ctx, b.duration)
-		cpu, since := ownUsage().CPU, time.Now()
-		_ = rest(ctx, b.duration)
-		idle = stats.Format(100 * float64(ownUsage().CPU-cpu) / float64(time.Since(since)) / float64(size))
+	// With one thread, no CPU time goes to idle ones that look for work. The caller's own settings win.
+	env, file := append([]string{"GOMAXPROCS=1", "GOGC=200", "GOMEMLIMIT=8GiB"}, os.Environ()...), filepath.Join(b.dir, "outcome.json")
+	if err := b.simulate(ctx, program, env, "-test.run=^TestAFleetConverges$", "-test.v", "-plan", string(plan), "-outcome", file); err != nil {
+		return o, fmt.Errorf("simulating %s members of %s: %w", whole(p.Members), p.Product, err)
 	}
-	memory := max(0, liveMemory()-before)
-	return []string{whole(size), fmt.Sprint(slowdown(size), "×"), took, stats.Format(megabytes(memory) / float64(size)), whole(int(memory) / max(known, 1)), idle}, ctx.Err()
+	data, err := os.ReadFile(file)
+	if err == nil {
+		err = json.Unmarshal(data, &o)
+	}
+	return o, err
 }
 
-// slowdown stretches the gossip timers of a pool whose members would otherwise starve one another of CPU,
-// and so declare one another failed.
-func slowdown(size int) int { return max(1, size/(membersPerCore*runtime.NumCPU())) }
-
-func startMember(i, slower int) (*gossip.Pool, error) {
-	addr := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 3, byte(i / 250), byte(1 + i%250)}), 0)
-	self := gossip.Member{Name: fmt.Sprint("m", i), ID: fmt.Sprintf("00000000-0000-4000-8000-%012d", i), Datacenter: "dc1", Addr: addr}
-	second := time.Duration(slower) * time.Second
-	timers := gossip.Tuning{GossipInterval: second / 5, ProbeInterval: second, ProbeTimeout: second / 2}
-	return gossip.Start(gossip.Options{Self: self, Bind: addr, Tuning: timers, Logger: hclog.NewNullLogger()})
-}
-
-// converge joins the pools, and waits until each sees all alive or the time is up. It returns the sum of their sizes.
-func converge(ctx context.Context, pools []*gossip.Pool, timeout time.Duration) (known int) {
-	var wg sync.WaitGroup
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer wg.Wait()
-	defer cancel()
-	for first := range joiners {
-		wg.Go(func() {
-			for i := 1 + first; i < len(pools) && ctx.Err() == nil; i += joiners {
-				// Like an agent, each member joins every server.
-				for _, seed := range pools[:min(i, seeds)] {
-					for pools[i].Join(ctx, seed.Self().Addr, "").Fault != nil {
-						if rest(ctx, 100*time.Millisecond) != nil {
-							return
-						}
-					}
-				}
-			}
-		})
-	}
-	for {
-		known = 0
-		for _, p := range pools {
-			known += p.Size()
+func phaseLine(plan fleet.Plan, p fleet.Phase) []string {
+	seconds := func(d time.Duration) string {
+		if d == 0 {
+			return "**did not converge**"
 		}
-		if known == len(pools)*len(pools) || rest(ctx, 20*time.Millisecond) != nil {
-			return known
-		}
+		return whole(int(d / time.Second))
 	}
-}
-
-func liveMemory() int64 {
-	var m runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&m)
-	return int64(m.HeapAlloc + m.StackInuse)
+	return []string{
+		whole(plan.Members), plan.Product, seconds(p.All), seconds(p.Servers), seconds(p.Quiet), stats.Format(megabytes(p.Sent)), stats.Format(megabytes(p.ServerSent)),
+		whole(int(p.CPU.Milliseconds())), whole(int(p.FalseFailures)),
+	}
 }

@@ -86,9 +86,9 @@ func run(ctx context.Context, args []string, out, log io.Writer) error {
 		fs.DurationVar(&b.idle, "idle", 2*time.Second, "how long the cost of doing nothing, which is taken off, is measured")
 	case "gossip":
 		mode = b.gossip
-		sizesFlag(fs, &b.members, "members", 2000, 100, 1000)
-		fs.DurationVar(&b.timeout, "timeout", 3*time.Minute, "give up on a pool that has not converged in this time")
-		fs.DurationVar(&b.duration, "duration", 20*time.Second, "how long a converged pool rests, and then how long its CPU is measured")
+		sizesFlag(fs, &b.members, "members", 5000, 100, 300)
+		fs.StringVar(&b.products, "products", "muster,serf", "the `products` to run")
+		fs.DurationVar(&b.timeout, "timeout", 30*time.Minute, "give up on a fleet that has not converged in this much virtual time")
 	case "stampede":
 		mode = b.stampede
 		countFlag(fs, &b.clients, "clients", 10_000, 50_000, "simulated clients")

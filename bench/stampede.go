@@ -6,26 +6,21 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"time"
 
-	"example.com/muster/bench/internal/cluster"
 	"example.com/muster/bench/internal/stampede"
 )
 
-// stampede runs the scenarios through their test, since testing/synctest works nowhere else.
 func (b *bench) stampede(ctx context.Context) error {
-	program, file := filepath.Join(b.dir, "stampede.test"), filepath.Join(b.dir, "outcomes.json")
-	if out, err := exec.CommandContext(ctx, "go", "test", "-c", "-o", program, "example.com/muster/bench/internal/stampede").CombinedOutput(); err != nil {
-		return fmt.Errorf("building the simulation: %w\n%s", err, out)
+	program, err := b.buildSimulation(ctx, "stampede")
+	if err != nil {
+		return err
 	}
 	b.progress("simulating %s clients", whole(b.clients))
-	cmd := exec.CommandContext(ctx, program, "-test.run=^TestScenarios$")
-	cmd.Env = []string{fmt.Sprint("STAMPEDE_CLIENTS=", b.clients), "STAMPEDE_OUTCOMES=" + file}
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = b.log, b.log, cluster.ChildAttributes()
-	failed := cmd.Run()
+	file := filepath.Join(b.dir, "outcomes.json")
+	failed := b.simulate(ctx, program, []string{fmt.Sprint("STAMPEDE_CLIENTS=", b.clients), "STAMPEDE_OUTCOMES=" + file}, "-test.run=^TestScenarios$")
 	var outcomes []stampede.Outcome
 	data, err := os.ReadFile(file)
 	if err == nil {

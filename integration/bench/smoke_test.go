@@ -44,8 +44,8 @@ func TestCommand(t *testing.T) {
 		{"overload", "overload -products muster -only lists,patterns,deaf -keys 300 -instances 50 -duration 1s", 1},
 		{"changes", "changes -products muster -only tokens,crowd,prefix -keys 300 -instances 50 -watchers 20 -idle 0", 5},
 		{"steady", "steady" + tiny, 1},
-		{"gossip", "gossip -members 5 -duration 100ms", 1},
-		{"gossip out of time", "gossip -members 5 -timeout 1ns", 1},
+		{"gossip", "gossip -members 5", 3 * 2},
+		{"gossip out of time", "gossip -members 5 -products muster -timeout 1ns", 1},
 		{"stampede", "stampede -clients 10", 4},
 	} {
 		t.Run(c.name, func(t *testing.T) {
