@@ -28,7 +28,7 @@ func (b *bench) gossip(ctx context.Context) error {
 	}
 	columns := []string{"Product", "All agree, s", "The servers, s", "Quiet, s", "Sent each, MB", "By a server, MB", "CPU each, ms", "False failures"}
 	cold, loss := table{append([]string{"Cold start"}, columns...)}, table{append([]string{"Loss of a third"}, columns...)}
-	idle := table{{"Idle", "Product", "Sent each, kB a second", "CPU each, % of a core", "Heap and stacks each, MB", "False failures"}}
+	idle := table{{"Idle", "Product", "Sent each, kB a second", "CPU each, µs a second", "Heap and stacks each, MB", "False failures"}}
 	// What has been measured is worth printing, even if a larger size fails or is interrupted.
 	defer func() {
 		fmt.Fprintln(b.out, machine)
@@ -46,7 +46,7 @@ func (b *bench) gossip(ctx context.Context) error {
 			cold, loss = append(cold, phaseLine(o.Plan, o.Cold)), append(loss, phaseLine(o.Plan, o.Loss))
 			rested := o.Idle.Lasted.Seconds()
 			idle = append(idle, []string{
-				whole(size), product, stats.Format(float64(o.Idle.Sent) / 1e3 / rested), stats.Format(100 * o.Idle.CPU.Seconds() / rested),
+				whole(size), product, stats.Format(float64(o.Idle.Sent) / 1e3 / rested), stats.Format(float64(o.Idle.CPU.Microseconds()) / rested),
 				stats.Format(megabytes(o.Memory)), whole(int(o.Idle.FalseFailures)),
 			})
 		}
