@@ -87,11 +87,7 @@ func (p *Pool) merge(ctx context.Context, addr netip.AddrPort, a answer) *fault.
 	p.awaitTags(ctx)
 	joined := make(chan error, 1)
 	// serf's Join cannot be cancelled, so it is left to finish by itself if ctx ends first.
-	go func() {
-		// Events fired before this agent's first join are history, and must not run its watches.
-		_, err := p.serf.Join([]string{addr.String()}, p.roster.aliveCount() <= 1)
-		joined <- err
-	}()
+	go func() { joined <- p.exchange(addr, a.From.Member) }()
 	select {
 	case err := <-joined:
 		if err != nil {
