@@ -120,18 +120,22 @@ func (s snapshots) restore(ctx context.Context, c *dispatch.Context, q calls.Sna
 		if err != nil {
 			return rpc.Errorf(rpc.Invalid, "%v; nothing was restored", err)
 		}
-		index, level, err := rehearseRestore(io.NewSectionReader(data, 0, data.Size()), sum)
+		found, err := rehearseRestore(io.NewSectionReader(data, 0, data.Size()), sum)
 		if err != nil {
 			return rpc.Errorf(rpc.Invalid, "%v; nothing was restored", err)
 		}
-		if err := state.Require(ctx, c.Log, level); err != nil {
+		if now := state.Ownership(c.View); now != "" && now != found.ownership {
+			return rpc.Errorf(rpc.Invalid, "a migration from Consul is under way, and the snapshot disagrees with it about which keys Consul owns; "+
+				"use one saved since the last cut-over, or first run 'agent migrate finish' or 'agent migrate abort'; nothing was restored")
+		}
+		if err := state.Require(ctx, c.Log, found.level); err != nil {
 			return fmt.Errorf("the snapshot is of a cluster that had been upgraded, so %w; nothing was restored", err)
 		}
 		// An operator who gave up during the rehearsal expects no restore.
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: index, Size: data.Size()}
+		meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: found.index, Size: data.Size()}
 		if err := s.Restore(meta, data); err != nil {
 			return fmt.Errorf("restoring the snapshot: %w", err)
 		}
@@ -139,20 +143,28 @@ func (s snapshots) restore(ctx context.Context, c *dispatch.Context, q calls.Sna
 	})
 }
 
+// rehearsal is what a restore needs to know of a snapshot's state.
+type rehearsal struct {
+	index     uint64
+	level     capability.Level
+	ownership string
+}
+
 // rehearseRestore loads the state into a scratch store, because raft panics if the real one refuses it.
-func rehearseRestore(r io.Reader, want [sha256.Size]byte) (index uint64, level capability.Level, err error) {
+func rehearseRestore(r io.Reader, want [sha256.Size]byte) (rehearsal, error) {
 	scratch, sum := state.New(), sha256.New()
 	if err := scratch.Restore(io.NopCloser(io.TeeReader(r, sum))); err != nil {
-		return 0, 0, err
+		return rehearsal{}, err
 	}
 	if _, err := io.Copy(sum, r); err != nil {
-		return 0, 0, err
+		return rehearsal{}, err
 	}
 	if [sha256.Size]byte(sum.Sum(nil)) != want {
-		return 0, 0, errors.New("the snapshot changed on its way to the leader")
+		return rehearsal{}, errors.New("the snapshot changed on its way to the leader")
 	}
-	if index = scratch.View().Index(); index > maxRestoreIndex {
-		return 0, 0, fmt.Errorf("the snapshot is damaged: it claims index %d", index)
+	v := scratch.View()
+	if v.Index() > maxRestoreIndex {
+		return rehearsal{}, fmt.Errorf("the snapshot is damaged: it claims index %d", v.Index())
 	}
-	return index, state.Level(scratch.View()), nil
+	return rehearsal{v.Index(), state.Level(v), state.Ownership(v)}, nil
 }

@@ -2,6 +2,8 @@ package state
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"fmt"
 	"iter"
 	"slices"
 
@@ -32,6 +34,19 @@ func Migration(r db.Reader) *model.Migration {
 		return row.Migration
 	}
 	return nil
+}
+
+// Ownership is equal for two states in which Consul owns the same keys. It is empty with no migration under way.
+func Ownership(r db.Reader) string {
+	m := Migration(r)
+	if m == nil {
+		return ""
+	}
+	sum := sha256.New()
+	for _, cut := range m.Cuts {
+		fmt.Fprintf(sum, "%q", cut.Prefix)
+	}
+	return fmt.Sprintf("%.64s-%.8x", m.ID, sum.Sum(nil))
 }
 
 // requireOwned refuses an operation that Consul must decide. For a tree, every key that could be in it must be Muster's.
@@ -165,6 +180,12 @@ func endMigration(tx *db.Tx, m *model.Migration, how model.MigrationEnd) error {
 			return migrationConflict("Consul still owns keys, the ACLs and the queries; run 'agent migrate cutover -all' first")
 		}
 	case model.MigrationSeize:
+		// A holder may not have noticed yet that Consul is gone.
+		for _, e := range slices.Collect(copies(tx, m, "")) {
+			if e.Session != "" {
+				startLockDelay(tx, e.Key, model.DefaultLockDelay)
+			}
+		}
 		freeCopies(tx, m, "")
 	case model.MigrationAbort:
 		for _, e := range slices.Collect(copies(tx, m, "")) {

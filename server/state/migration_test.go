@@ -246,3 +246,19 @@ func TestFollowingLeavesMustersOwnACLsAlone(t *testing.T) {
 	m.must(m.cutOver(""))
 	m.refuse(objects(policy("1", "", "")), "cut over")
 }
+
+func TestALockThatIsSeizedFromConsulWaitsOutALockDelay(t *testing.T) {
+	m := startMigration(t)
+	held := copyOf("held", "")
+	held.Keys[0].Session = model.HeldInConsul
+	m.must(held)
+	m.must(copyOf("free", ""))
+	m.must(model.MigrationStep{End: model.MigrationSeize})
+	_, _ = CatalogRegister.Run(t.Context(), m.kvLog, model.RegisterRequest{Node: "n"})
+	_, _ = SessionCreate.Run(t.Context(), m.kvLog, model.Session{ID: "s", Node: "n"})
+	for key, want := range map[string]bool{"held": false, "free": true} {
+		if got, err := KVApply.Run(t.Context(), m.kvLog, model.KVOp{Verb: model.KVLock, Key: key, Session: "s"}); got != want || err != nil {
+			t.Errorf("locking %q gave %t, %v", key, got, err)
+		}
+	}
+}

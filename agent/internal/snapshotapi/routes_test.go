@@ -128,7 +128,7 @@ func TestBadArchivesChangeNothing(t *testing.T) {
 		{good[:len(good)-1], "cut off"},
 		{append(bytes.Clone(good), "and then some more"...), "damaged"},
 		{pack(dump.Bytes()[:dump.Len()-9]), "damaged"},
-		{pack([]byte("\x81\xa9LastIndex\x35")), "to bring data from Consul"},
+		{pack([]byte("\x81\xa9LastIndex\x35\x02\x81")), "cannot read Consul's snapshot"},
 	} {
 		err := client.Restore(nil, bytes.NewReader(c.archive))
 		if err == nil || !strings.Contains(err.Error(), "400") || !strings.Contains(err.Error(), c.want) {
@@ -207,4 +207,29 @@ func TestTransfersAreBoundedAndTimeOut(t *testing.T) {
 		_, err := begin()
 		must(t, err)
 	})
+}
+
+func TestARestoreCannotChangeWhoOwnsKeysInAMigration(t *testing.T) {
+	s := newServer(t)
+	client := serve(t, s)
+	put(t, s, "own/a", 1)
+	var archives [][]byte
+	for _, q := range []model.MigrationStep{
+		{Begin: &model.Migration{Servers: []string{"a"}, Cuts: []model.MigrationCut{{Prefix: "own/"}}}},
+		{CutOver: &model.MigrationCutOver{Cut: model.MigrationCut{Prefix: "b/"}, Digest: model.DigestKeys(func(func(*model.KVEntry) bool) {})}},
+		{NewAttempt: true},
+	} {
+		archive, err := save(client, nil)
+		must(t, err)
+		archives, q.ID = append(archives, archive), "m"
+		_, err = state.MigrationStep.Run(t.Context(), s, q)
+		must(t, err)
+	}
+	before := s.Store.View().Checksum()
+	for i, archive := range archives[:2] {
+		if err := client.Restore(nil, bytes.NewReader(archive)); err == nil || !strings.Contains(err.Error(), "migration") || s.Store.View().Checksum() != before {
+			t.Fatalf("archive %d gave %v", i, err)
+		}
+	}
+	must(t, client.Restore(nil, bytes.NewReader(archives[2])))
 }

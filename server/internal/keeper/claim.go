@@ -48,6 +48,8 @@ type saved struct {
 	model.BackupArchive
 	Serial      uint64
 	Fingerprint uint64 `json:",string"`
+	// Ownership is that of its state's keys, during a migration.
+	Ownership string `json:",omitempty"`
 }
 
 // sighting is one reading of the claim. If that is missing or damaged, it names no cluster, and the rest is what the

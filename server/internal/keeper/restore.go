@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"example.com/muster/internal/backup"
+	"example.com/muster/internal/consuldata"
 	"example.com/muster/internal/fault"
 	"example.com/muster/internal/model"
 	"example.com/muster/server/state"
@@ -113,13 +115,21 @@ func (k *Keeper) loadNewest(ctx context.Context, into *state.Store, archives []b
 		skip(last.Name, errors.New("it is missing"))
 	}
 	for _, a := range archives {
-		meta, err := k.fetch(ctx, a, k.opts.Keys, func(r io.Reader) error { return into.Restore(io.NopCloser(r)) })
+		consuls := false
+		meta, err := k.fetch(ctx, a, k.opts.Keys, func(r io.Reader) error {
+			in := bufio.NewReader(r)
+			consuls = consuldata.IsSnapshot(in)
+			return into.Restore(io.NopCloser(in))
+		})
 		if err == nil && into.View().Index() >= maxIndex-leap {
 			err = damage{errors.New("its index is too high")}
 		}
 		switch _, damaged := errors.AsType[damage](err); {
 		case err == nil:
 			return &model.BackupRestore{Archive: a.Name, Index: meta.Index, At: time.Now().UTC().Truncate(time.Second), Skipped: skipped}, nil
+		case consuls:
+			return nil, fault.New(fault.RestoreFailed, "%.200s in %s is not restored, since it is Consul's", a.Name, k.opts.Target).
+				Fix("move Consul's snapshots out of the target, and the servers go on by themselves; to import one, run 'agent snapshot restore' then")
 		case damaged:
 			skip(a.Name, err)
 		case errors.Is(err, backup.ErrKey):

@@ -12,6 +12,7 @@ import (
 	"example.com/muster/internal/backup/backuptest"
 	"example.com/muster/internal/fault"
 	"example.com/muster/internal/model"
+	"example.com/muster/internal/snapshot"
 )
 
 func (s *site) wantObstacle(want fault.Code) {
@@ -175,5 +176,17 @@ func TestAnArchiveOfAnyNameSeedsANewTarget(t *testing.T) {
 		if first, err := succeed(t, backuptest.NewTarget(), "first").keeper.FirstState(t.Context()); first != nil || err != nil {
 			t.Errorf("an unused target gave %v, %v", first, err)
 		}
+	})
+}
+
+func TestConsulsSnapshotInATargetIsNotCalledDamaged(t *testing.T) {
+	inBubble(t, func(t *testing.T, target *backuptest.Target) {
+		var archive bytes.Buffer
+		consuls := []byte("\x81\xa9LastIndex\x07")
+		if err := snapshot.Write(&archive, snapshot.Meta{Version: snapshot.Version, Size: int64(len(consuls))}, bytes.NewReader(consuls)); err != nil {
+			t.Fatal(err)
+		}
+		target.Edit("consul-1.snap", func([]byte) []byte { return archive.Bytes() })
+		succeed(t, target, "new").wantNoFirstState(fault.RestoreFailed, "it is Consul's")
 	})
 }

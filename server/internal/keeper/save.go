@@ -12,6 +12,7 @@ import (
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/notify"
+	"example.com/muster/server/internal/db"
 	"example.com/muster/server/state"
 )
 
@@ -33,7 +34,8 @@ func (k *Keeper) Lead(ctx context.Context) error {
 	// A new leader keeps to the schedule, by when it saw the last backup noted in the claim.
 	for due := k.knowledge().checked.Add(k.opts.Interval); ; {
 		k.record(ctx)
-		if began := time.Now(); !began.Before(due) && k.knowledge().lostTo == "" {
+		urgent := retry == 0 && k.ownershipUnsaved()
+		if began := time.Now(); (urgent || !began.Before(due)) && k.knowledge().lostTo == "" {
 			err := t.backUp(ctx)
 			if ctx.Err() != nil {
 				return nil
@@ -50,6 +52,13 @@ func (k *Keeper) Lead(ctx context.Context) error {
 			return nil
 		}
 	}
+}
+
+// ownershipUnsaved reports whether a migration has begun, cut over or ended since the newest archive. A cluster
+// restored from that would disagree with Consul about who owns a key.
+func (k *Keeper) ownershipUnsaved() bool {
+	own := k.knowledge().own
+	return own != nil && own.Last != nil && own.Last.Ownership != state.Ownership(k.opts.State.View().Untracked())
 }
 
 func (k *Keeper) failure(err error) *fault.Fault {
@@ -95,12 +104,16 @@ func (t *term) backUp(ctx context.Context) error {
 	defer cancel()
 	at, serial, last := time.Now().UTC(), c.Serial, c.Last
 	if !t.isCurrent(ctx, last, archives) {
-		a, fingerprint, err := t.save(ctx, serial, at)
+		v := t.opts.State.View()
+		a, err := t.save(ctx, v, serial, at)
 		if err != nil {
 			return err
 		}
 		archives = slices.Insert(archives, 0, a)
-		last = &saved{model.BackupArchive{Name: a.Name, Index: a.Index, Size: a.Size, SavedAt: at.Truncate(time.Second)}, serial, fingerprint}
+		last = &saved{
+			BackupArchive: model.BackupArchive{Name: a.Name, Index: a.Index, Size: a.Size, SavedAt: at.Truncate(time.Second)},
+			Serial:        serial, Fingerprint: state.Fingerprint(v), Ownership: state.Ownership(v.Untracked()),
+		}
 	}
 	c, err = t.amend(ctx, func(c *claim) {
 		if c.Last == nil || c.Last.Serial <= last.Serial {
@@ -158,28 +171,27 @@ func (t *term) readBack(ctx context.Context, a backup.Archive) error {
 	return err
 }
 
-func (t *term) save(ctx context.Context, serial uint64, at time.Time) (a backup.Archive, fingerprint uint64, err error) {
+func (t *term) save(ctx context.Context, v *db.View, serial uint64, at time.Time) (a backup.Archive, err error) {
 	spool, err := backup.NewSpool(t.opts.TempDir)
 	if err != nil {
-		return a, 0, err
+		return a, err
 	}
 	defer spool.Close()
-	v := t.opts.State.View()
 	if err := t.pack(ctx, v, serial, spool); err != nil {
-		return a, 0, err
+		return a, err
 	}
 	body := spool.Reader()
 	a, _ = backup.Describe(backup.Object{Name: backup.Name(serial, at, v.Index(), spool.CRC(), t.opts.Keys.Encrypts()), Size: body.Size()})
 	if err := t.change(ctx, a.Size, func(ctx context.Context) error { return t.opts.Store.Put(ctx, a.Name, body) }); err != nil {
-		return a, 0, err
+		return a, err
 	}
 	if err := t.readBack(ctx, a); err != nil {
 		// Left there, it would count among those that are kept.
 		_ = t.remove(ctx, a)
-		return a, 0, fmt.Errorf("the archive could not be read back: %w", err)
+		return a, fmt.Errorf("the archive could not be read back: %w", err)
 	}
 	t.log.Debug("saved a backup", "archive", a.Name, "bytes", a.Size)
-	return a, state.Fingerprint(v), nil
+	return a, nil
 }
 
 // change is the only way to an archive's being written or deleted. It looks at the clock itself, since after a pause

@@ -171,3 +171,41 @@ func TestANewKeyGetsAnArchiveOfItsOwn(t *testing.T) {
 		succeed(t, target, "two", withKeys(t, second)).wantRestored("1")
 	})
 }
+
+func TestAChangeOfTheKeysOwnerIsSavedWithoutWaitingForTheInterval(t *testing.T) {
+	inBubble(t, func(t *testing.T, target *backuptest.Target) {
+		s := newSite(t, target, "old", func(o *Options) { o.Interval, o.Retain = time.Hour, 0 })
+		step := func(q model.MigrationStep, archives int) {
+			t.Helper()
+			q.ID = "m"
+			if _, err := state.MigrationStep.Run(t.Context(), s, q); err != nil {
+				t.Fatal(err)
+			}
+			pass(timeout / 5)
+			wantArchives(t, target, archives)
+		}
+		_, _ = state.KVApply.Run(t.Context(), s, model.KVOp{Verb: model.KVSet, Key: "key", Value: []byte("1")})
+		pass(time.Second)
+		step(model.MigrationStep{Begin: &model.Migration{Servers: []string{"a"}, Cuts: []model.MigrationCut{{Prefix: "key"}}}}, 2)
+		step(model.MigrationStep{NewAttempt: true}, 2)
+		step(model.MigrationStep{CutOver: &model.MigrationCutOver{
+			Cut: model.MigrationCut{Prefix: "a/", Attempt: 1}, Digest: model.DigestKeys(slices.Values([]*model.KVEntry{})),
+		}}, 3)
+		// A target that is down is not hammered, and is caught up with.
+		var tries atomic.Int64
+		s.through(func(_ context.Context, op backuptest.Op, run func() error) error {
+			if op == backuptest.Put {
+				tries.Add(1)
+				return errDown
+			}
+			return run()
+		})
+		step(model.MigrationStep{End: model.MigrationAbort}, 3)
+		pass(time.Minute)
+		s.through(backuptest.Direct)
+		if pass(2 * time.Minute); tries.Load() > 6 {
+			t.Errorf("it tried %d times", tries.Load())
+		}
+		wantArchives(t, target, 4)
+	})
+}

@@ -132,7 +132,7 @@ func cutoverCommand(fs *flag.FlagSet) command.Action {
 
 func finishCommand(fs *flag.FlagSet) command.Action {
 	force := fs.Bool("force", false, "finish although Consul's agents still have services, or keys were written there after their cut-over")
-	gone := fs.Bool("consul-is-gone", false, "do not ask Consul, and take every copy as it is; only if Consul has stopped for good")
+	gone := fs.Bool("consul-is-gone", false, "take every copy as it is; only if Consul has stopped for good")
 	return withClusters(fs, func(ctx context.Context, env *command.Env, m *mover, args []string) error {
 		if err := command.WantArgs(args, 0, 0); err != nil {
 			return err

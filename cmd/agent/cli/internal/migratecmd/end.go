@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"time"
 
+	"example.com/muster/cmd/agent/cli/internal/apiclient"
 	"example.com/muster/internal/consuldata"
 	"example.com/muster/internal/model"
 )
@@ -73,8 +75,11 @@ func (m *mover) seize(ctx context.Context, out io.Writer) error {
 	}
 	if s.Migration != nil {
 		m.id = s.Migration.ID
-		if _, ids, err := m.consulServers(ctx); err == nil && s.Migration.From(ids) {
+		switch _, ids, err := m.consulServers(ctx); {
+		case err == nil && s.Migration.From(ids):
 			return errors.New("the Consul cluster still answers, so its keys would have two owners; use 'agent migrate cutover -all'")
+		case errors.Is(err, errNoServers), apiclient.IsStatus(err, http.StatusForbidden):
+			return fmt.Errorf("a cluster still answers at -consul-addr, and may be Consul: %w", err)
 		}
 		if _, err := m.step(ctx, model.MigrationStep{End: model.MigrationSeize}); err != nil {
 			return err

@@ -29,7 +29,10 @@ const (
 	liftTries   = 20
 )
 
-var errEnded = errors.New("no migration is under way; start one with 'agent migrate'")
+var (
+	errEnded     = errors.New("no migration is under way; start one with 'agent migrate'")
+	errNoServers = errors.New("the catalog at -consul-addr shows no server; give Consul's management token in -consul-token-file or MIGRATE_CONSUL_TOKEN")
+)
 
 // mover runs the commands of one migration.
 type mover struct {
@@ -79,7 +82,7 @@ func (m *mover) consulServers(ctx context.Context) (servers []consulServer, ids 
 		ids = append(ids, s.ID)
 	}
 	if slices.Sort(ids); len(ids) == 0 {
-		return nil, nil, errors.New("the catalog at -consul-addr shows no server; give Consul's management token in -consul-token-file or MIGRATE_CONSUL_TOKEN")
+		return nil, nil, errNoServers
 	}
 	return servers, ids, nil
 }
