@@ -57,6 +57,9 @@ func (im *Importer) Finish(from *model.Imported, present db.Reader, datacenter s
 		levelTable.Put(tx, &clusterLevel{max(Level(tx), capability.V2)})
 		// Consul's tombstones are not kept, so this stands in for them.
 		kvMarks.Put(tx, &keyedIndex{floorMark, tx.Index()})
+		if floor := kvMarks.Get(present, lockFloorMark); floor != nil {
+			kvMarks.Put(tx, floor)
+		}
 		for key, delay := range from.LockDelays {
 			if delay > 0 {
 				startLockDelay(tx, key, delay.Std())
@@ -85,6 +88,13 @@ func setUpImportedACLs(tx *db.Tx, present db.Reader) {
 	for p := range aclPolicies.All(present) {
 		if aclBuiltinPolicy(p.ID) {
 			aclPolicies.Put(tx, p)
+		}
+	}
+	// A node would lose its admission with its token, and the join token that it came in by may be spent.
+	// One that came by an auth method proves itself again, since the methods are replaced.
+	for a := range admissions.All(present) {
+		if t := ACLToken(present, a.AccessorID); t != nil && a.MethodIndex == 0 {
+			aclPutToken(tx, *t)
 		}
 	}
 	// Bootstrap is closed. The leader installs its initial management token again, as after any restore.

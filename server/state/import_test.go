@@ -77,3 +77,37 @@ func TestAnImportWithoutACLsKeepsTheClustersOwn(t *testing.T) {
 		t.Errorf("got %+v and %d keys", ACLSetupOf(v), kvTable.Len(v))
 	}
 }
+
+func TestAnImportLeavesAdmittedNodesTheirWayIn(t *testing.T) {
+	log, key := newKVLog(), []byte("key")
+	for _, node := range []string{"admitted", "revoked"} {
+		if _, err := Admit.propose(t.Context(), log, AdmitArgs{
+			Admission: Admission{Key: key, Admission: model.Admission{Node: node}}, Token: &model.ACLToken{AccessorID: node, SecretID: "secret of " + node},
+		}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if _, err := ACLDelete.Run(t.Context(), log, model.ACLRef{Kind: model.ACLKindToken, ID: "revoked"}); err != nil {
+		t.Fatal(err)
+	}
+	v, err := importConsul([]byte("\x81\xa9LastIndex\x07\x11\x81\xa8SecretID\xa1x"), log.store.View())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !AdmissionOf(v, "admitted").Stands(v, key) || AdmissionOf(v, "revoked").Stands(v, key) || aclTokens.Len(v) != 2 {
+		t.Errorf("with %d tokens, the admitted node stands: %t", aclTokens.Len(v), AdmissionOf(v, "admitted").Stands(v, key))
+	}
+}
+
+func TestAnImportKeepsLocksAboveALostClusters(t *testing.T) {
+	const floor = 1 << 40
+	heir := New()
+	heir.Succeed(Succession{Floor: floor})
+	v, err := importConsul([]byte("\x81\xa9LastIndex\x07"), heir.View())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if next := nextLockIndex(v, 3); next <= floor {
+		t.Errorf("the next LockIndex is %d", next)
+	}
+}
