@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -96,5 +97,41 @@ func TestAServerComesBackFromADirectory(t *testing.T) {
 	harness.Contains(t, s.Info()["backup"]["skipped"], newest)
 	if secret := strings.Fields(key)[4]; strings.Contains(s.Log()+s.HTTP(http.MethodGet, "/v1/agent/self", "").Body, secret) {
 		t.Error("the key is shown")
+	}
+}
+
+func TestFoundersDoNotSayJoinedBeforeTheRestore(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	target := t.TempDir()
+	rotten := harness.WriteFile(t, filepath.Join(target, "by-hand.snap"), "rotten")
+	servers := c.Servers(3, block(target))
+	for _, s := range servers {
+		s.Start()
+	}
+	// Each election is a moment with a majority and no leader.
+	for range 2 {
+		var leader *harness.Node
+		harness.Eventually(t, "a leader that cannot restore", func() error {
+			i := slices.IndexFunc(servers, func(s *harness.Node) bool { return s.Join()["reason"] == "restore_failed" })
+			if i >= 0 {
+				leader = servers[i]
+			}
+			return harness.Expect(i >= 0, "none says so")
+		})
+		leader.Kill()
+		leader.Start()
+	}
+	const joined = "retry_join_lan: joined"
+	for _, s := range servers {
+		if strings.Contains(s.Log(), joined) {
+			t.Errorf("%s said that it had joined", s.Name)
+		}
+	}
+	if err := os.Remove(rotten); err != nil {
+		t.Fatal(err)
+	}
+	for _, s := range servers {
+		harness.Eventually(t, "the log to say so", func() error { return harness.Expect(strings.Contains(s.Log(), joined), "%s has not joined", s.Name) })
 	}
 }

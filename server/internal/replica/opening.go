@@ -49,7 +49,15 @@ func (r *Replica) stateless(l *life) bool {
 // Opening reports whether the cluster has a leader that has yet to give it its first state.
 func (r *Replica) Opening() bool {
 	l := r.life.Load()
-	return r.shut(l) && l.node.Leader() != ""
+	return r.unopened(l) && l.node.Leader() != ""
+}
+
+// Unopened reports whether this server waits for the cluster's first state, with or without a leader.
+func (r *Replica) Unopened() bool { return r.unopened(r.life.Load()) }
+
+// unopened is shut, but not for a restarted server that has yet to load its state: its directory's format shows that it had one.
+func (r *Replica) unopened(l *life) bool {
+	return r.shut(l) && (l.opening.Load() || !l.upgraded.Load())
 }
 
 // announceOpening wakes the calls that wait for a leader.
