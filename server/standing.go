@@ -114,6 +114,8 @@ func (s *Server) judgeQuorum(st *standing.Standing) {
 		st.Phase, st.Leader = standing.Joined, s.peers.label(leader).Name
 	case voters == 0 && st.ServersAlive > 1:
 		st.Phase, st.Waiting = standing.Bootstrapping, "the leader to send the raft log"
+	case len(present) > voters/2 && s.replica.Unopened():
+		st.Phase, st.Waiting = standing.Bootstrapping, "an election"
 	case len(present) > voters/2:
 		st.Phase, st.Waiting = standing.Joined, "an election"
 	case voters > 0:
