@@ -29,7 +29,7 @@ func (s *Server) registerAdmission(acls *aclsystem.System) duty {
 	})
 	dispatch.Peer(s.calls, calls.ServerKeys, s.serverKeys)
 	desk := admission.Register(s.calls, admission.Options{
-		Settings: s.opts.Admission, Datacenter: s.datacenter, CA: s.opts.AutoCA, Method: acls.Method, Verifiers: acls.Verifiers(),
+		Settings: s.opts.Admission, Datacenter: s.datacenter, CA: s.opts.AutoCA, Method: acls.Method, Configured: acls.Configured, Verifiers: acls.Verifiers(),
 		Members: s.namesakes, GossipKeys: s.lan.Keys, Allowed: s.opts.LAN.Allowed, Logger: s.log.Named("auto_config"),
 	})
 	return func(ctx context.Context) error { return desk.Reap(ctx, s.state, s.replica) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,6 +27,11 @@ func (s *System) Method(r db.Reader, name string) *model.ACLAuthMethod {
 		}
 	}
 	return stored
+}
+
+// Configured reports whether an auth method is in this server's config, and so will be installed if it is not yet.
+func (s *System) Configured(name string) bool {
+	return slices.ContainsFunc(s.opts.Methods, func(def model.ACLMethodDefinition) bool { return strings.EqualFold(def.Method.Name, name) })
 }
 
 func sameMethod(stored, want model.ACLAuthMethod) bool {

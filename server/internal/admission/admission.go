@@ -44,8 +44,9 @@ type Options struct {
 	Datacenter string
 	CA         autoca.Options
 	// Method finds an auth method, or nil.
-	Method    func(r db.Reader, name string) *model.ACLAuthMethod
-	Verifiers *authmethod.Verifiers
+	Method     func(r db.Reader, name string) *model.ACLAuthMethod
+	Configured func(method string) bool
+	Verifiers  *authmethod.Verifiers
 	// Members lists the servers, and the member with a name in any letter case.
 	Members    func(node string) []gossip.Member
 	GossipKeys func() [][]byte
@@ -98,6 +99,9 @@ func (d *Desk) begin(_ context.Context, c *dispatch.Context, q calls.AttestBegin
 			aws, _ := m.Config.AWS() // a config that cannot be read is reported when the proof is checked
 			out.ServerID, out.EntityDetails = aws.ServerIDHeaderValue, aws.EnableIAMEntityDetails
 		}
+	} else if d.opts.Configured(q.AuthMethod) {
+		// This code makes the pipeline hold the call.
+		return out, rpc.Errorf(rpc.NoLeader, "No cluster leader has installed the auth method %q yet", q.AuthMethod)
 	}
 	if held.Stands(c.View, q.Key) {
 		offer := d.opts.Offer()
