@@ -110,7 +110,9 @@ func build(t *testing.T, dir string) string {
 		must(t, filepath.WalkDir(filepath.Join(harness.Root(t), sub), func(string, fs.DirEntry, error) error { return nil }))
 	}
 	out := filepath.Join(dir, "agent.exe")
-	cmd := exec.Command("go", "build", "-overlay", harness.WriteFile(t, filepath.Join(dir, "overlay.json"), string(overlay)), "-ldflags=-s -w", "-o", out, "./cmd/agent")
+	// The AWS clients are a third of the compile, and no test here depends on their speed.
+	const quick = "-gcflags=github.com/aws/aws-sdk-go-v2/service/...=-N -l"
+	cmd := exec.Command("go", "build", "-overlay", harness.WriteFile(t, filepath.Join(dir, "overlay.json"), string(overlay)), quick, "-ldflags=-s -w", "-o", out, "./cmd/agent")
 	cmd.Dir, cmd.Env = harness.Root(t), append(os.Environ(), "GOOS=windows", "GOARCH=amd64", "CGO_ENABLED=0")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("building for Windows: %v\n%s", err, output)
