@@ -48,6 +48,8 @@ func (s *Store) Succeed(q Succession) {
 	_ = tx.Step(q.Floor, time.Unix(0, 0).UTC(), func() error {
 		// Every founder has this level, and with it the new leader times the lock delays in full.
 		levelTable.Put(tx, &clusterLevel{max(Level(tx), capability.V2)})
+		// The backup lacks the lost cluster's last writes, and remembers locks as won that end here.
+		beginMemory(tx)
 		for _, session := range slices.Collect(sessionTable.All(tx)) {
 			endSession(tx, session.ID)
 		}

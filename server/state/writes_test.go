@@ -205,3 +205,25 @@ func TestTheWordingOfARememberedErrorIsNotInTheChecksum(t *testing.T) {
 		t.Error("it is, or the reply was not kept")
 	}
 }
+
+func TestAClusterFoundedOnABackupVouchesOnlyForItsOwnWrites(t *testing.T) {
+	l, op := newLedger(t), model.KVOp{Verb: model.KVCAS, Key: "k"}
+	saved := l.fresh()
+	_, _ = KVApply.Run(t.Context(), l.under(saved), op)
+	backup, lost := dumpOf(t, l.store), l.fresh()
+	for name, from := range map[string][]byte{"a backup": backup, "nothing": dumpOf(t, New())} {
+		l.twin, l.index = nil, 1000
+		l.load(l.store, bytes.NewReader(from))
+		l.store.Succeed(Succession{Floor: l.index})
+		if _, err := KVApply.Run(t.Context(), l.under(l.fresh()), op); err != nil {
+			t.Errorf("from %s, the first new write: %v", name, err)
+		}
+		// What it won may be void now, as every lock is.
+		if body, err := saved.Recall(l.store.View()); !errors.Is(err, ErrForgotten) {
+			t.Errorf("from %s, a write from before the backup is recalled as %q, %v", name, body, err)
+		}
+		if _, err := KVApply.Run(t.Context(), l.under(lost), op); !errors.Is(err, ErrForgotten) {
+			t.Errorf("from %s, a write that the lost cluster may have applied: %v", name, err)
+		}
+	}
+}
