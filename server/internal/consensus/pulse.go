@@ -13,6 +13,8 @@ const (
 	gapFactor  = 3
 	// A gap is remembered for between one and two gapMemory.
 	gapMemory = 30 * time.Second
+	// returnStep is added to the longest gap when a replaced leader comes back.
+	returnStep = 30 * time.Millisecond
 	// firstLesson is how long a server listens before it trusts what it has learnt.
 	firstLesson = time.Second
 )
@@ -50,11 +52,15 @@ func (p *pulse) hear(s sign) {
 			p.first = s.at
 		}
 	case s.term == p.last.term:
-		p.learn(s.at.Sub(p.last.at), s.at)
+		// The length of an election is no gap.
+		if p.last.leader != "" {
+			p.learn(s.at.Sub(p.last.at), s.at)
+		}
 	default:
-		// A leader that was replaced and is back so soon was only slow, and the next gets longer.
-		if s.term == p.former.term {
-			p.learn(s.at.Sub(p.former.at), s.at)
+		// One leader's outage says little about the next. The step is for a load that stalls whoever leads,
+		// and would otherwise cause elections without end.
+		if gap := s.at.Sub(p.former.at); s.term == p.former.term && gap < p.outage {
+			p.learn(min(gap, p.usual()+returnStep), s.at)
 			p.former = sign{}
 		}
 		return
@@ -84,6 +90,18 @@ func (p *pulse) slept(began, due, now time.Time) {
 	p.silence += max(0, due.Sub(began))
 }
 
+// lead notes a sleep that began while this server led. A delay in it is the leader's outage, and not learnt.
+func (p *pulse) lead(began time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.first.IsZero() {
+		p.first = began
+	}
+}
+
+// usual returns the longest recent gap.
+func (p *pulse) usual() time.Duration { return max(p.longest[0], p.longest[1]) }
+
 func (p *pulse) learn(gap time.Duration, now time.Time) {
 	if age := now.Sub(p.turned); age >= 2*gapMemory {
 		p.longest, p.turned = [2]time.Duration{}, now
@@ -107,7 +125,7 @@ func (r reading) overdue() bool { return r.silence >= r.wait }
 func (p *pulse) read() reading {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	r := reading{p.last, p.silence, max(leastWait, waitMargin+gapFactor*max(p.longest[0], p.longest[1]))}
+	r := reading{p.last, p.silence, max(leastWait, waitMargin+gapFactor*p.usual())}
 	if p.last.at.Sub(p.first) < firstLesson {
 		r.wait = Never
 	} else if r.leader == "" {

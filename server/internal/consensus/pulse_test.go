@@ -31,17 +31,24 @@ func TestTheWaitIsLearntFromRecentGaps(t *testing.T) {
 		then          func(*listener)
 		wait, silence time.Duration
 	}{
-		"a quiet network":           {func(*listener) {}, leastWait, 0},
-		"a slow one":                {func(l *listener) { l.beat(1, 300*ms, time.Second) }, 1100 * ms, 0},
-		"one gap is remembered":     {func(l *listener) { l.beat(1, 400*ms, 1); l.beat(1, 80*ms, gapMemory-time.Second) }, 1400 * ms, 0},
-		"under the next leader too": {func(l *listener) { l.beat(1, 400*ms, 1); l.beat(2, 80*ms, 1) }, 1400 * ms, 0},
-		"but not for ever":          {func(l *listener) { l.beat(1, 400*ms, 1); l.beat(1, 80*ms, 2*gapMemory) }, leastWait, 0},
-		"an outage is no gap":       {func(l *listener) { l.beat(1, 5*time.Second, 1) }, leastWait, 0},
-		"nor is an election":        {func(l *listener) { l.beat(2, 600*ms, 1) }, leastWait, 0},
-		"unless it was needless":    {func(l *listener) { l.beat(2, 600*ms, 1); l.beat(1, 100*ms, 300*ms) }, 2300 * ms, 0},
-		"silence adds up":           {func(l *listener) { l.sleep(150*ms, 0); l.sleep(20*ms, 0) }, leastWait, 170 * ms},
-		"a pause is not silence":    {func(l *listener) { l.sleep(150*ms, time.Minute) }, leastWait, 150 * ms},
-		"starving stretches it":     {func(l *listener) { l.sleep(20*ms, 500*ms) }, 1700 * ms, 20 * ms},
+		"a quiet network":               {func(*listener) {}, leastWait, 0},
+		"a slow one":                    {func(l *listener) { l.beat(1, 300*ms, time.Second) }, 1100 * ms, 0},
+		"one gap is remembered":         {func(l *listener) { l.beat(1, 400*ms, 1); l.beat(1, 80*ms, gapMemory-time.Second) }, 1400 * ms, 0},
+		"under the next leader too":     {func(l *listener) { l.beat(1, 400*ms, 1); l.beat(2, 80*ms, 1) }, 1400 * ms, 0},
+		"but not for ever":              {func(l *listener) { l.beat(1, 400*ms, 1); l.beat(1, 80*ms, 2*gapMemory) }, leastWait, 0},
+		"an outage is no gap":           {func(l *listener) { l.beat(1, 5*time.Second, 1) }, leastWait, 0},
+		"nor is an election":            {func(l *listener) { l.beat(2, 600*ms, 1) }, leastWait, 0},
+		"nor the rest of one":           {func(l *listener) { l.vacate(2, l.now); l.beat(2, 400*ms, 1) }, leastWait, 0},
+		"a leader's return adds a step": {func(l *listener) { l.beat(2, 600*ms, 1); l.beat(1, 100*ms, 300*ms) }, 530 * ms, 0},
+		"until it covers stalls that recur": {func(l *listener) {
+			for term := uint64(1); l.read().wait <= 800*ms && term < 10; term++ {
+				l.beat(term+1, 600*ms, 1)
+				l.beat(term, 200*ms, 1)
+			}
+		}, 890 * ms, 0},
+		"silence adds up":        {func(l *listener) { l.sleep(150*ms, 0); l.sleep(20*ms, 0) }, leastWait, 170 * ms},
+		"a pause is not silence": {func(l *listener) { l.sleep(150*ms, time.Minute) }, leastWait, 150 * ms},
+		"starving stretches it":  {func(l *listener) { l.sleep(20*ms, 500*ms) }, 1700 * ms, 20 * ms},
 		"a former leader is no sign of this one": {func(l *listener) {
 			l.beat(2, time.Minute, 1)
 			l.sleep(150*ms, 0)
@@ -64,5 +71,13 @@ func TestTheWaitIsLearntFromRecentGaps(t *testing.T) {
 		if r := l.read(); r.wait != c.wait || r.silence != c.silence {
 			t.Errorf("%s: the wait is %v and the silence %v, want %v and %v", name, r.wait, r.silence, c.wait, c.silence)
 		}
+	}
+}
+
+func TestAFirstLeaderHasListenedWhileItLed(t *testing.T) {
+	l := &listener{pulse: pulse{outage: 2 * time.Second}, now: time.Now()}
+	l.lead(l.now)
+	if l.beat(2, firstLesson, 1); l.read().wait != leastWait {
+		t.Errorf("the wait is %v", l.read().wait)
 	}
 }

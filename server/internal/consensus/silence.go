@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/hashicorp/raft"
+
 	"example.com/muster/internal/capability"
 	"example.com/muster/internal/notify"
 	"example.com/muster/server/state"
@@ -28,14 +30,18 @@ func (n *Node) adapts() bool {
 // listen counts the leader's silence. It waits for nothing but its timer, so that lateness can only mean a starved process.
 func (n *Node) listen() {
 	for wait := doubtAfter; ; {
-		began := time.Now()
+		began, led := time.Now(), n.Raft().State() == raft.Leader
 		if !notify.Sleep(n.running, wait, nil) {
 			return
 		}
 		if awake := n.opts.Trial.Awake; awake != nil {
 			awake()
 		}
-		n.pulse.slept(began, began.Add(wait), time.Now())
+		if led {
+			n.pulse.lead(began)
+		} else {
+			n.pulse.slept(began, began.Add(wait), time.Now())
+		}
 		r := n.pulse.read()
 		if wait = doubtAfter; !n.stillFollows(r.suspicion()) || !n.adapts() {
 			continue

@@ -131,6 +131,11 @@ func TestASilentLeader(t *testing.T) {
 		"is replaced by a bare majority": {episode: replaced(0, soon+400*time.Millisecond, func(w *world, h *host) func() {
 			return all(w.minority(h), w.pause)
 		})},
+		"is replaced as soon after another": {episode: func(w *world, ctx context.Context) {
+			time.Sleep(2 * time.Second)
+			lasting(1200*time.Millisecond, w.pause(w.leader()))
+			replaced(0, soon, (*world).pause)(w, ctx)
+		}},
 		"gets the whole of a chosen timeout": {episode: replaced(raftsLeast, 12*time.Second, (*world).isolateOne), chosen: true},
 		"may return before the vote":         {episode: (*world).backBeforeTheVote},
 		"fails its writes when it wakes":     {episode: (*world).wakesDeposed},
