@@ -91,6 +91,10 @@ func TestABadStateDoesNotSpreadToAMajority(t *testing.T) {
 		stalemate := func(w *world, ctx context.Context) {
 			leader, b, c := w.cast()
 			back := w.isolate(c)
+			// The clients alone do not always write enough for it to need a snapshot.
+			for range w.tuning.TrailingLogs {
+				w.client(ctx, leader).put("")
+			}
 			time.Sleep(12 * time.Second)
 			sound, returns := b.process.Load(), func() {}
 			id := sound.replica.ID()
