@@ -69,7 +69,7 @@ func run(ctx context.Context, args []string, out, log io.Writer) error {
 		mode = b.compare
 		b.agentFlags(fs, 3*time.Second)
 		fs.StringVar(&b.only, "only", "", "measure only these `rows`: "+strings.Join(rowNames(), ","))
-		fs.StringVar(&b.products, "products", "muster,consul,tuned,etcd,bare", "the `products` to run")
+		fs.StringVar(&b.products, "products", "muster,tuned,etcd,bare", "the `products` to run; consul is Consul at its defaults")
 		countFlag(fs, &b.rounds, "rounds", 3, 1000, "fresh clusters of each product")
 		countFlag(fs, &b.watchers, "watchers", 5000, 9000, "blocked watchers")
 		countFlag(fs, &b.clients, "clients", 100, cluster.MaxClients, "clients started together")
