@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// longList is the size from which a list is held in pieces. One of up to rpc.PartSize is held encoded as well.
+	// longList is the size from which a list is held in pieces, and not encoded.
 	longList = 2 * piece.Typical
 	// rowShare is how much smaller than its encoding a list is taken to be, since its rows are the state's own.
 	rowShare = 4
@@ -83,6 +83,8 @@ type chunkInfo struct {
 
 func (c *chunkInfo) describe() *chunkInfo { return c }
 
+func (c *chunkInfo) share(data *[]byte) { c.recent.Store(new(weak.Make(data))) }
+
 type rowChunk[T any] struct {
 	chunkInfo
 	items []T
@@ -100,7 +102,7 @@ func (c *rowChunk[T]) encoded() (data []byte, err error) {
 			return nil, err
 		}
 	}
-	c.recent.Store(new(weak.Make(new(data))))
+	c.share(new(data))
 	return data, nil
 }
 
@@ -111,7 +113,9 @@ type cutter[T any] struct {
 	// open holds the rows of the next piece, and data their encoding.
 	open []T
 	data []byte
-	err  error
+	// shared counts the bytes that were left with their pieces.
+	shared int
+	err    error
 }
 
 func (c *cutter[T]) add(row T) {
@@ -132,6 +136,10 @@ func (c *cutter[T]) cut() {
 	if len(c.open) > 0 {
 		p := &rowChunk[T]{items: slices.Clone(c.open)}
 		p.rows, p.size, p.digest = len(c.open), len(c.data), rpc.DigestOf(c.data)
+		// A modest list, or a change to a long one, is about to be sent.
+		if c.shared += p.size; c.shared <= rpc.PartSize {
+			p.share(new(slices.Clone(c.data)))
+		}
 		c.pieces, c.open, c.data = append(c.pieces, p), c.open[:0], c.data[:0]
 	}
 }
@@ -154,16 +162,17 @@ func (c *cutter[T]) finish() (*content, error) {
 		out.digest = rpc.Digest(sum[len(rpc.Digest{}):])
 		return out, nil
 	}
-	out.body = slices.Grow(head, out.size-len(head))
+	// Up to this size the digest is the body's, as in release 0.1.0.
+	body := slices.Grow(head, out.size-len(head))
 	for _, p := range c.pieces {
 		data, err := p.encoded()
 		if err != nil {
 			return nil, err
 		}
-		out.body = append(out.body, data...)
+		body = append(body, data...)
 	}
-	if out.digest = rpc.DigestOf(out.body); out.size < longList {
-		out.pieces, out.manifest = nil, nil
+	if out.digest = rpc.DigestOf(body); out.size < longList {
+		out.body, out.pieces, out.manifest = body, nil, nil
 	}
 	return out, nil
 }

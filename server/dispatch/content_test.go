@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/netip"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -114,6 +115,34 @@ func TestOneChangeCostsTheSameInAListOfAnyLength(t *testing.T) {
 		}
 		if most := changes * 3 * piece.Typical; bytes > most || m.spent > most/bytesPerStep {
 			t.Errorf("%d changes to %d rows sent %d bytes in %d steps", changes, length, bytes, m.spent)
+		}
+	}
+}
+
+func TestAListOfAnySizeReachesAnyCallerWholeAndALongOneIsKeptCheaply(t *testing.T) {
+	for _, length := range []int{10, 40, 200, 400} {
+		rows := make([]pair, length)
+		for i := range rows {
+			rows[i] = pair{fmt.Sprintf("%06d", i), strings.Repeat("v", 256)}
+		}
+		c, want := must(listContent(nil, rows)), must(codec.Encode(&rows))
+		if len(want) >= longList && c.weight() > len(want)/rowShare {
+			t.Errorf("a list of %d bytes weighs %d", len(want), c.weight())
+		}
+		if len(want) <= rpc.PartSize && c.digest != rpc.DigestOf(want) {
+			t.Errorf("a list of %d bytes has another digest than its body", len(want))
+		}
+		for _, form := range []rpc.Form{rpc.Whole, rpc.Bytes, rpc.Whole} {
+			var resp rpc.Response
+			err := New(Options{}).attach(t.Context(), &rpc.Request{Accepts: form}, &resp, c)
+			if err == nil && form != rpc.Whole {
+				err = resp.Gather(t.Context())
+			}
+			if err != nil || !bytes.Equal(resp.Body, want) {
+				t.Errorf("of %d bytes, form %d gave %d, %v", len(want), form, len(resp.Body), err)
+			}
+			// The next caller finds no encoding left over.
+			runtime.GC()
 		}
 	}
 }
