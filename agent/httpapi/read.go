@@ -34,7 +34,7 @@ type reader struct {
 }
 
 func newReader(c rpc.Caller) *reader {
-	store := readcache.NewStore[rendered](c, readcache.Limits{Entries: 4096, Bytes: 56 << 20})
+	store := readcache.NewStore[rendered](c, readcache.Limits{Entries: 8192, Bytes: 56 << 20})
 	return &reader{
 		backlog: backlog{waiting: map[string]*list.List{}},
 		store:   store,
