@@ -31,6 +31,9 @@ type content struct {
 
 	rows   int
 	pieces []chunk
+	// inPieces is the size of all of it in the form rpc.Pieces. The callers that waited for a result all wake at once,
+	// and outside any lane, so none may go through its pieces.
+	inPieces int
 	// earlier lists what the same read gave before, oldest first.
 	earlier []version
 }
@@ -150,8 +153,11 @@ func (c *cutter[T]) finish() (*content, error) {
 	}
 	out := &content{pieces: c.pieces, version: version{manifest: make([]rpc.Digest, len(c.pieces))}}
 	digests := make([]byte, 0, len(c.pieces)*len(rpc.Digest{}))
+	var scratch [32]byte
 	for i, p := range c.pieces {
 		info := p.describe()
+		head, _ := carrying(p).appendHead(scratch[:0])
+		out.inPieces += len(head) + info.size
 		out.rows, out.size, out.manifest[i] = out.rows+info.rows, out.size+info.size, info.digest
 		digests = append(digests, info.digest[:]...)
 	}

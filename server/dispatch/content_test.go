@@ -147,6 +147,31 @@ func TestAListOfAnySizeReachesAnyCallerWholeAndALongOneIsKeptCheaply(t *testing.
 	}
 }
 
+// countedChunk counts how often it is looked at.
+type countedChunk struct {
+	chunk
+	looks *int
+}
+
+func (c countedChunk) describe() *chunkInfo {
+	*c.looks++
+	return c.chunk.describe()
+}
+
+func TestAnnouncingAListLooksAtNoneOfItsPieces(t *testing.T) {
+	c, looks := must(listContent(nil, slices.Repeat([]pair{{"key", strings.Repeat("v", 256)}}, 1000))), 0
+	for i, p := range c.pieces {
+		c.pieces[i] = countedChunk{p, &looks}
+	}
+	for _, form := range []rpc.Form{rpc.Bytes, rpc.Pieces} {
+		var resp rpc.Response
+		if err := New(Options{}).attach(t.Context(), &rpc.Request{Accepts: form}, &resp, c); err != nil || looks > 0 || resp.Parts.Size < 256_000 {
+			t.Fatalf("form %d: %d looks, %v", form, looks, err)
+		}
+		resp.Discard()
+	}
+}
+
 func TestTheOutboxIsSharedAndBounded(t *testing.T) {
 	o := newOutbox()
 	var releases []func()

@@ -45,12 +45,10 @@ func (d *Dispatcher) attachList(req *rpc.Request, resp *rpc.Response, c *content
 	parts := &rpc.Parts{Stream: billed{s, d, req}, Form: form, Size: c.size, Total: c.size}
 	same, base := c, slices.IndexFunc(c.earlier, func(v version) bool { return v.digest == req.Have })
 	if parts.Patch = form == rpc.Pieces && base >= 0; parts.Patch {
-		same, s.steps = nil, patch(c, c.earlier[base].manifest)
-	} else {
-		s.pieces = c.pieces
-	}
-	if form == rpc.Pieces {
-		s.head, parts.Size = nil, s.size()
+		same, s.head, s.steps = nil, nil, patch(c, c.earlier[base].manifest)
+		parts.Size = sizeOf(s.steps)
+	} else if s.pieces = c.pieces; form == rpc.Pieces {
+		s.head, parts.Size = nil, c.inPieces
 	}
 	if parts.Size > rpc.PartSize {
 		if s.release, err = d.outbox.hold(req, same, parts.Size/rowShare); err != nil {
@@ -75,6 +73,15 @@ func (s step) appendHead(b []byte) (_ []byte, data int) {
 		data = s.chunk.describe().size
 	}
 	return s.AppendHead(b, data), data
+}
+
+func sizeOf(steps []step) (size int) {
+	var scratch [32]byte
+	for _, s := range steps {
+		head, data := s.appendHead(scratch[:0])
+		size += len(head) + data
+	}
+	return size
 }
 
 // patch returns the steps that make c out of the version that has these pieces.
@@ -132,16 +139,6 @@ func (s *listStream) pop() (next step, ok bool) {
 		return next, false
 	}
 	return next, true
-}
-
-// size is what the stream adds up to in the form rpc.Pieces.
-func (s listStream) size() (size int) {
-	var scratch [32]byte
-	for next, ok := s.pop(); ok; next, ok = s.pop() {
-		head, data := next.appendHead(scratch[:0])
-		size += len(head) + data
-	}
-	return size
 }
 
 func (s *listStream) Next(ctx context.Context) ([]byte, error) {
