@@ -39,7 +39,7 @@ func openLog(dir *datadir.Dir, mode access, segmentSize int, logger hclog.Logger
 	return &walLog{WAL: w, files: files}, nil
 }
 
-func (l *walLog) garbledEnd() bool { return l.files.garbled }
+func (l *walLog) ending() ending { return l.files.ending }
 
 func lastLogFile(dir *datadir.Dir) string {
 	names, _ := dir.List(walName)

@@ -61,7 +61,7 @@ type boltLog struct {
 	watch *disk.Watch
 }
 
-func (boltLog) garbledEnd() bool { return false }
+func (boltLog) ending() ending { return endsWell }
 
 func (l boltLog) StoreLogs(entries []*raft.Log) error {
 	return l.write(func() error { return l.BoltStore.StoreLogs(entries) })

@@ -31,7 +31,16 @@ type progress struct {
 	Unrecorded bool `json:"unrecorded,omitempty"`
 }
 
-func (s *Store) loadProgress(garbledEnd bool) error {
+// ending tells a log that a crash can explain from one that may have lost acknowledged entries.
+type ending int
+
+const (
+	endsWell    ending = iota
+	endsGarbled        // its last write was dropped, though it does not look torn
+	endsEmptied        // its last file has no bytes at all
+)
+
+func (s *Store) loadProgress(log ending) error {
 	p, identity, err := readProgress(s.dir)
 	end := s.End()
 	switch {
@@ -50,8 +59,13 @@ func (s *Store) loadProgress(garbledEnd bool) error {
 	case p.File != identity && p.Doubt == "":
 		p.Doubt = "it is a copy, which may be older than the original"
 	}
-	if garbledEnd && p.Doubt == "" {
+	switch {
+	case p.Doubt != "":
+	case log == endsGarbled:
 		p.Doubt = "the last write to its log is garbled"
+	// Release 0.1.0, which kept no record, made its new files empty.
+	case log == endsEmptied && err == nil:
+		p.Doubt = "the last file of its log is empty"
 	}
 	// Raft takes its own snapshots from committed entries, and empties the log for any other.
 	if snapshot := s.Snapshots.Newest(); snapshot.Index > p.Committed.Index {

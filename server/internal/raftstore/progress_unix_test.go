@@ -71,6 +71,30 @@ func TestALogMustReachItsCheckpoint(t *testing.T) {
 	}
 }
 
+// The checkpoint lags, so it cannot speak for the entries that the last file held.
+func TestAnEmptiedLogFileIsNotTakenForANewOne(t *testing.T) {
+	for name, c := range map[string]struct {
+		then  func(s *Store, segment string) error
+		doubt bool
+	}{
+		"new": {func(*Store, string) error { return nil }, false},
+		"emptied": {func(s *Store, segment string) error {
+			return errors.Join(s.Log.StoreLogs(entries(11, 2, 1)), os.Truncate(segment, 0))
+		}, true},
+	} {
+		path, _ := founded(t)
+		s, stop := openAt(t, path)
+		snapshotAt(t, s, 10)
+		must(t, errors.Join(s.Checkpoint(Position{1, 10}), s.Log.DeleteRange(1, 10)))
+		must(t, c.then(s, s.dir.Join(lastLogFile(s.dir))))
+		stop()
+		must(t, os.RemoveAll(filepath.Join(path, endMarkName)))
+		if s, _ = openAt(t, path); s.End().Index != 10 || (s.Doubt() != "") != c.doubt {
+			t.Errorf("%s: the log ends at %v, and the doubt is %q", name, s.End(), s.Doubt())
+		}
+	}
+}
+
 func TestAVoteThatACrashCutShortGoesToNobody(t *testing.T) {
 	s, _ := openAt(t, t.TempDir())
 	must(t, errors.Join(s.Stable.SetUint64([]byte(voteTermKey), 2), s.Stable.Set([]byte(voteKey), []byte("old")), s.Stable.SetUint64([]byte(voteTermKey), 3)))

@@ -20,6 +20,8 @@ const (
 	growBy = 256 << 10
 	// keptBuffer is the largest write buffer that is kept between appends.
 	keptBuffer = 1 << 20
+	// leastSegment is the size of a file without frames, so that one that was emptied does not pass for a new one.
+	leastSegment = 1
 )
 
 // segment is one file of frames, followed by zeros. Reads may run beside one writer.
@@ -83,7 +85,11 @@ func (s *segment) load() error {
 	if later || next < s.info.MinIndex || s.startsWithGarbage() {
 		return lost
 	}
-	s.files.garbled = s.dirty && !looksTorn(s.file, s.end(), s.size, s.salt)
+	if s.size < leastSegment {
+		s.files.ending = endsEmptied
+	} else if s.dirty && !looksTorn(s.file, s.end(), s.size, s.salt) {
+		s.files.ending = endsGarbled
+	}
 	if s.files.mode == readOnly {
 		return nil
 	}
@@ -170,7 +176,7 @@ func (s *segment) prepare() error {
 	if !s.dirty {
 		return nil
 	}
-	s.size = s.end()
+	s.size = max(s.end(), leastSegment)
 	if err := s.file.Truncate(s.size); err != nil {
 		return err
 	}

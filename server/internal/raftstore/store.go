@@ -80,8 +80,8 @@ func (a access) openFlag() int {
 type closableLog interface {
 	raft.LogStore
 	io.Closer
-	// garbledEnd reports whether the log's last write was dropped though it does not look torn.
-	garbledEnd() bool
+	// ending says what opening found at the end of the log.
+	ending() ending
 }
 
 // Open opens the raft data in dir, creating it on the first start. For a Dir
@@ -150,7 +150,7 @@ func (s *Store) openFiles(mode access, logger hclog.Logger) error {
 	if err := s.Snapshots.load(s.Log); err != nil {
 		return err
 	}
-	if err := cmp.Or(s.checkBootstrap(), s.loadProgress(log.garbledEnd()), checkEnd(s.dir, s.End())); err != nil || mode == readOnly {
+	if err := cmp.Or(s.checkBootstrap(), s.loadProgress(log.ending()), checkEnd(s.dir, s.End())); err != nil || mode == readOnly {
 		return err
 	}
 	if err := s.settle(); err != nil {

@@ -29,7 +29,7 @@ type walFiles struct {
 	mode     access
 	rotating sync.WaitGroup // from a segment's saying that it is full, to the end of CommitState
 
-	garbled bool // set while opening, if the log ends in a frame that no crash can have left
+	ending ending // set while opening
 
 	mu       notify.Mutex
 	list     types.PersistentState // the last that was committed
@@ -58,7 +58,7 @@ func (w *walFiles) Load(string) (types.PersistentState, error) {
 func (w *walFiles) holdsEntries() bool {
 	found, _ := w.List()
 	for id, base := range found {
-		if data, err := w.dir.ReadFile(segmentName(base, id)); err != nil || len(data) > 0 {
+		if data, err := w.dir.ReadFile(segmentName(base, id)); err != nil || len(data) > leastSegment {
 			return true
 		}
 	}
@@ -73,7 +73,7 @@ func (w *walFiles) CommitState(next types.PersistentState) error {
 		defer w.rotating.Done()
 	}
 	if tail := next.Segments[len(next.Segments)-1]; tail.ID >= w.list.NextSegmentID {
-		if err := w.dir.WriteFile(segmentName(tail.BaseIndex, tail.ID), nil); err != nil {
+		if err := w.dir.WriteFile(segmentName(tail.BaseIndex, tail.ID), make([]byte, leastSegment)); err != nil {
 			return err
 		}
 	}
