@@ -63,8 +63,8 @@ func (s *Store) loadProgress(log ending) error {
 	case p.Doubt != "":
 	case log == endsGarbled:
 		p.Doubt = "the last write to its log is garbled"
-	// Release 0.1.0, which kept no record, made its new files empty.
-	case log == endsEmptied && err == nil:
+	// Release 0.1.0 makes its new files empty.
+	case log == endsEmptied && s.dir.Format() > 1:
 		p.Doubt = "the last file of its log is empty"
 	}
 	// Raft takes its own snapshots from committed entries, and empties the log for any other.

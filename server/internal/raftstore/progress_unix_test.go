@@ -73,24 +73,34 @@ func TestALogMustReachItsCheckpoint(t *testing.T) {
 
 // The checkpoint lags, so it cannot speak for the entries that the last file held.
 func TestAnEmptiedLogFileIsNotTakenForANewOne(t *testing.T) {
+	empty := func(s *Store) error { return os.Truncate(s.dir.Join(lastLogFile(s.dir)), 0) }
 	for name, c := range map[string]struct {
-		then  func(s *Store, segment string) error
-		doubt bool
+		format int
+		then   func(s *Store) error
+		doubt  bool
 	}{
-		"new": {func(*Store, string) error { return nil }, false},
-		"emptied": {func(s *Store, segment string) error {
-			return errors.Join(s.Log.StoreLogs(entries(11, 2, 1)), os.Truncate(segment, 0))
+		"new":                     {2, func(*Store) error { return nil }, false},
+		"new, from release 0.1.0": {1, empty, false},
+		"emptied":                 {2, func(s *Store) error { return errors.Join(s.Log.StoreLogs(entries(11, 2, 1)), empty(s)) }, true},
+		"emptied, with a snapshot beyond the rest of the log": {2, func(s *Store) error {
+			must(t, errors.Join(s.Log.StoreLogs(entries(11, 2, 1)), s.Log.DeleteRange(12, 12), s.Log.StoreLogs(entries(12, 4, 1))))
+			snapshotAt(t, s, 13)
+			return empty(s)
 		}, true},
 	} {
 		path, _ := founded(t)
 		s, stop := openAt(t, path)
 		snapshotAt(t, s, 10)
-		must(t, errors.Join(s.Checkpoint(Position{1, 10}), s.Log.DeleteRange(1, 10)))
-		must(t, c.then(s, s.dir.Join(lastLogFile(s.dir))))
-		stop()
-		must(t, os.RemoveAll(filepath.Join(path, endMarkName)))
-		if s, _ = openAt(t, path); s.End().Index != 10 || (s.Doubt() != "") != c.doubt {
-			t.Errorf("%s: the log ends at %v, and the doubt is %q", name, s.End(), s.Doubt())
+		must(t, errors.Join(s.dir.RaiseVersion(c.format), s.Checkpoint(Position{1, 10}), s.Log.DeleteRange(1, 10)))
+		must(t, c.then(s))
+		// Neither a second crash nor the end of an upgrade changes the answer.
+		for start := range 2 {
+			stop()
+			must(t, os.RemoveAll(filepath.Join(path, endMarkName)))
+			if s, stop = openAt(t, path); (s.Doubt() != "") != c.doubt {
+				t.Errorf("%s: at start %d the doubt is %q", name, start, s.Doubt())
+			}
+			must(t, s.dir.RaiseVersion(datadir.Version))
 		}
 	}
 }

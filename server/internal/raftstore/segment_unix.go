@@ -93,6 +93,12 @@ func (s *segment) load() error {
 	if s.files.mode == readOnly {
 		return nil
 	}
+	// Release 0.1.0 left it so, and the next format would take it for emptied.
+	if s.size < leastSegment && s.files.dir.Format() <= 1 {
+		if err := s.file.Truncate(leastSegment); err != nil {
+			return err
+		}
+	}
 	return s.settleLastBatch()
 }
 
@@ -179,6 +185,12 @@ func (s *segment) prepare() error {
 	s.size = max(s.end(), leastSegment)
 	if err := s.file.Truncate(s.size); err != nil {
 		return err
+	}
+	// A byte of the failed write would make the next torn one look garbled.
+	if s.end() == 0 {
+		if _, err := s.file.WriteAt(make([]byte, leastSegment), 0); err != nil {
+			return err
+		}
 	}
 	return s.file.Sync()
 }

@@ -174,11 +174,16 @@ func (s *Store) settle() error {
 	}
 	s.Snapshots.reap(true)
 	// Raft empties the log after installing a snapshot. What is left otherwise may never have been committed.
-	if !s.Continuous() {
-		first, last := s.Log.bounds()
-		return s.Log.DeleteRange(first, last)
+	if s.Continuous() {
+		return nil
 	}
-	return nil
+	// That takes the evidence of a doubt along.
+	if s.Doubt() != "" {
+		if err := s.Checkpoint(s.Committed()); err != nil {
+			return err
+		}
+	}
+	return s.Log.DeleteRange(s.Log.bounds())
 }
 
 // finishCreating writes the identity last: with it on disk, the other files must exist.

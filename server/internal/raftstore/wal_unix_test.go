@@ -193,6 +193,16 @@ func TestTornBatchIsDroppedAndNeverReturns(t *testing.T) {
 	w.verify()
 }
 
+func TestAFailedFirstWriteLeavesTheFileAsNew(t *testing.T) {
+	w := newTestWAL(t)
+	must(t, os.WriteFile(w.segment(0), []byte("torn"), 0o600))
+	w.restart()
+	must(t, w.closableLog.(*walLog).files.open[0].prepare())
+	if data, _ := os.ReadFile(w.segment(0)); !bytes.Equal(data, make([]byte, leastSegment)) {
+		t.Errorf("the file holds %q", data)
+	}
+}
+
 func TestDamagedSegmentIsNotTakenForTheEnd(t *testing.T) {
 	for name, harm := range map[string]func(w *testWAL) string{
 		"old entry":    func(w *testWAL) string { spoil(t, w.segment(0), w.want[9], 0); return w.segment(0) },

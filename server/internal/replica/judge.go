@@ -147,7 +147,11 @@ func (r *Replica) release(l *life, floor consensus.Floor) {
 		l.node.Halt(err)
 		return
 	}
-	r.log.Info("the other servers have said how far the cluster has come; joining raft", "doubt", l.store.Doubt())
+	if len(r.Voters()) == 1 || l.store.Vouched() {
+		r.log.Warn("joining raft with data that no other server has confirmed; its latest writes may be missing", "doubt", l.store.Doubt())
+	} else {
+		r.log.Info("the other servers have said how far the cluster has come; joining raft", "doubt", l.store.Doubt())
+	}
 	r.startRaft(l, *l.held.Load(), false)
 	l.held.Store(nil)
 }
