@@ -49,11 +49,17 @@ func (r *Replica) hasWorkingLeader(n *consensus.Node) bool {
 	return leader != "" && n.Stuck() == 0 && !r.survey.statuses()[leader].Stuck
 }
 
+// hasConfirmedLeader does not take raft's word, which names a paused or deposed leader until its timer ends.
+func (r *Replica) hasConfirmedLeader(n *consensus.Node) bool {
+	leader := n.Leader()
+	return r.hasWorkingLeader(n) && (leader == n.ID() || r.survey.statuses()[leader].Leading)
+}
+
 // report tells the log, and whoever watches News, when the troubles change.
 func (r *Replica) report() {
 	var last []fault.Fault
 	for tick := 0; notify.Sleep(r.ctx, disk.TickEvery, nil); tick++ {
-		if n := r.node(); n == nil || n.Raft() == nil || r.hasWorkingLeader(n) {
+		if n := r.node(); n == nil || n.Raft() == nil || r.hasConfirmedLeader(n) {
 			r.health.quietTicks.Store(0)
 		} else {
 			r.health.quietTicks.Add(1)

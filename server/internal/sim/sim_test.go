@@ -232,6 +232,17 @@ func TestRareEpisodes(t *testing.T) {
 	}
 }
 
+// Each needs raft's timers to fall one way, and so several runs.
+func TestRareSchedules(t *testing.T) {
+	for name, seed := range map[string]uint64{"a deposed leader's last messages, and a slow clock": 1056, "a log emptied just after a snapshot": 1835} {
+		for range 20 {
+			if _, err := randomSchedule(seed).run(t); err != nil {
+				t.Fatalf("%s: %v", name, err)
+			}
+		}
+	}
+}
+
 func TestAMendedServersOldIDGoesEvenWithoutCleanUp(t *testing.T) {
 	s := schedule{seed: 1, servers: 3, episodes: []episode{(*world).damagedAlone, (*world).damagedAlone}, prepare: func(w *world) { w.keepsDead = true }}
 	if _, err := s.run(t); err != nil {
