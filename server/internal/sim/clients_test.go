@@ -5,6 +5,7 @@ package sim
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -179,7 +180,7 @@ func (c *client) checkLockDelay(step func()) {
 	step()
 	c.await(lockDelay+2*time.Second, func() error {
 		if held, err := c.acquire(key, next); !held {
-			return fmt.Errorf("the lock delay has not ended (%w)", err)
+			return errors.Join(errors.New("the lock delay has not ended"), err)
 		}
 		return nil
 	})

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"example.com/muster/internal/capability"
 )
 
 // An episode starts from a whole cluster, and ends with no fault in force. At most a minority is damaged in it.
@@ -197,6 +199,13 @@ func (w *world) blackout(context.Context) {
 
 func (w *world) clockStep(ctx context.Context) {
 	leader, b, _ := w.cast()
+	// Below that level a delay follows the wall clock, and a founder that was late keeps a new cluster there for a moment.
+	w.await(5*time.Second, func() error {
+		if leader.process.Load().replica.Level() < capability.V2 {
+			return errors.New("the cluster has not reached capability 2")
+		}
+		return nil
+	})
 	w.client(ctx, b).checkLockDelay(func() { w.stepClock(leader) })
 }
 
