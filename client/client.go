@@ -99,7 +99,7 @@ func (c *Client) Standing() standing.Standing {
 	vanished := len(servers) > 0 && !slices.ContainsFunc(servers, func(s gossip.Member) bool { return !absent(s, reports) || !c.lan.Unheard(s) })
 	st := standing.Standing{
 		Others: c.lan.Size() - 1, ServersAlive: len(servers), ClusterID: gossip.ClusterID(c.lan.Cluster()),
-		Faults: append(c.lan.Faults(), c.monitor.Faults()...), Notices: c.lan.Notices(),
+		Faults: append(c.lan.Faults(), c.monitor.Faults()...), Notices: c.lan.Notices(), Following: c.lan.Following(),
 	}
 	if vanished {
 		st.Others, st.ServersAlive = max(st.Others-len(servers), 0), 0

@@ -38,10 +38,13 @@ func TestAClientFollowsServersThatAllMove(t *testing.T) {
 				}
 				s.IP, s.RetryJoin = next[i].IP, harness.Addrs(next...)
 			}
-			harness.StartReady(servers...)
+			harness.StartReady(servers[:2]...)
 			led := time.Now()
 			client.Put("k", "after")
 			t.Logf("the client was back %v after the leader", time.Since(led).Round(time.Millisecond))
+			// The last comes after the dials that the others' arrival sets off, and no gossip tells of it.
+			time.Sleep(time.Second)
+			harness.StartReady(servers[2])
 			client.WaitJoin("state", "joined", "servers_alive", "3", "reason", "")
 			if old == "swallow" {
 				harness.Eventually(t, "the exchange of members", func() error {

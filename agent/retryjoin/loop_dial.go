@@ -89,8 +89,8 @@ func (l *Loop) worthRedialling(a *addrState) bool {
 		// If a source lists every member, they must not all keep dialling one another.
 		return !a.contact.Self && (a.contact.Fault != nil || !l.opts.Pool.Alive(a.contact.Name))
 	}
-	// A client only keeps its report up to date.
-	return a.troubles() || (l.dials.recheck && a.contact.Fault != nil)
+	// A client only keeps its report up to date, unless dialling is its one way to find the other servers.
+	return a.troubles() || ((l.dials.recheck || l.standing.Following) && a.contact.Fault != nil)
 }
 
 func (l *Loop) startDials(ctx context.Context, now time.Time) time.Time {

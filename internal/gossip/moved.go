@@ -32,6 +32,9 @@ func (p *Pool) followMoved(c card) bool {
 	return true
 }
 
+// Following reports whether any server is in use at an address that gossip has yet to accept.
+func (p *Pool) Following() bool { return p.roster.anyMoved() }
+
 // joinOnceFree makes up for the exchange when gossip has let go of the old address.
 func (p *Pool) joinOnceFree(m Member) {
 	ctx, cancel := context.WithTimeout(context.Background(), movedFor)

@@ -62,6 +62,12 @@ func (r *roster) hasMoved(m Member) bool {
 	return r.moved[m.Name] != nil && r.moved[m.Name].Addr == m.Addr
 }
 
+func (r *roster) anyMoved() bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return len(r.moved) > 0
+}
+
 // settle undoes move, and reports whether there was anything to undo.
 func (r *roster) settle(m Member) bool {
 	r.mu.Lock()

@@ -27,6 +27,8 @@ type Standing struct {
 	ClusterID       string
 	// Servers names the live servers of the datacenter.
 	Servers []string
+	// Following says that a client uses servers at new addresses, and so hears no gossip of the others.
+	Following bool
 	// Leader is the leader's name, if one is known.
 	Leader string
 	// Waiting says what the agent waits for, where that is no fault.
