@@ -408,7 +408,7 @@ func (a *audit) callSamples() []callSample {
 		readSample(calls.ACLVersions, none, refused), readSample(calls.ACLFetch, []model.ACLRef{{Kind: model.ACLKindToken, ID: a.token}}, refused),
 		writeSample(calls.AutoEncryptSign, calls.AutoEncryptRequest{Node: "bird", PublicKey: public}),
 		writeSample(calls.JoinTokenCreate, calls.JoinTokenRequest{}), writeSample(calls.JoinTokenDelete, "bird"), readSample(calls.JoinTokenList, none, refused),
-		writeSample(calls.AdmissionRevoke, "bird"), readSample(calls.AdmissionList, none, refused),
+		writeSample(calls.AdmissionRevoke, "bird"), readSample(calls.AdmissionList, none, refused), readSample(calls.NoneRevoked, none, refused),
 
 		writeSample(calls.CatalogRegister, model.RegisterRequest{Node: "new", Address: "192.0.2.2"}), writeSample(calls.CatalogDeregister, model.DeregisterRequest{Node: "bird"}),
 		readSample(calls.CatalogNodes, calls.Selection{}, hidden), readSample(calls.CatalogNode, node, hidden), readSample(calls.CatalogNodeServices, node, hidden),

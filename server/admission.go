@@ -5,7 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"example.com/muster/internal/acl"
 	"example.com/muster/internal/calls"
+	"example.com/muster/internal/capability"
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/reach"
@@ -28,6 +30,9 @@ func (s *Server) registerAdmission(acls *aclsystem.System) duty {
 		return calls.AttestGreeting{GossipPort: self.Addr.Port(), ClusterID: gossip.ClusterID(self.Cluster), HasLeader: s.replica.Leader() != ""}, nil
 	})
 	dispatch.Peer(s.calls, calls.ServerKeys, s.serverKeys)
+	dispatch.Live(s.calls, calls.NoneRevoked, dispatch.Always[rpc.None](acl.Write(acl.Keyring, "")), func(context.Context, *dispatch.Context, rpc.None) (rpc.None, error) {
+		return rpc.None{}, s.checkNoneRevoked()
+	})
 	desk := admission.Register(s.calls, admission.Options{
 		Settings: s.opts.Admission, Datacenter: s.datacenter, CA: s.opts.AutoCA, Method: acls.Method, Configured: acls.Configured, Verifiers: acls.Verifiers(),
 		Members: s.namesakes, GossipKeys: s.lan.Keys, Allowed: s.opts.LAN.Allowed, Logger: s.log.Named("auto_config"),
@@ -54,7 +59,16 @@ func (s *Server) serverKeys(context.Context, rpc.Origin, rpc.None) (rings calls.
 	return s.opts.OwnKeys(), nil
 }
 
-// checkNoneRevoked keeps a rotation from handing the new key to a node that it is meant to shut out.
+// checkRotation keeps a rotation from handing the new key to a node that it is meant to shut out.
+// It asks the leader too, since this server may not have heard of the latest revocation. Keys can still be changed with no leader.
+func (s *Server) checkRotation(ctx context.Context, token string) error {
+	if err := s.checkNoneRevoked(); err != nil || !s.opts.Admission.Enabled || s.replica.Leader() == "" || s.replica.Level() < capability.V2 {
+		return err
+	}
+	_, _, err := calls.NoneRevoked.Call(ctx, s, rpc.Options{Token: token, Consistency: rpc.Consistent}, rpc.None{})
+	return err
+}
+
 func (s *Server) checkNoneRevoked() error {
 	for a := range state.Admissions(s.state.View().Untracked()) {
 		if m, ok := s.lan.Member(a.Node); a.Key == nil && ok && m.Status == gossip.Alive && strings.EqualFold(m.ID, a.NodeID) {

@@ -30,7 +30,7 @@ func (s *Server) keyring(ctx context.Context, c *dispatch.Context, q calls.Keyri
 		return nil, rpc.Errorf(rpc.Internal, "Keyring is empty (encryption not enabled); set encrypt on every agent first")
 	}
 	if q.Op == calls.KeyringInstall {
-		if err := s.checkNoneRevoked(); err != nil {
+		if err := s.checkRotation(ctx, c.Options.Token); err != nil {
 			return nil, err
 		}
 	}

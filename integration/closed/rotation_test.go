@@ -50,7 +50,11 @@ func TestRotationsStrandNobody(t *testing.T) {
 	}
 	s3.RetryJoin = s1.RetryJoin
 	give(fromOldImage, "muster-join-USELESS")
-	s1.CLI("admission", "revoke", "new")
+	// A follower hears of the revocation a moment after its caller does.
+	_, followers := harness.Leader(c.servers...)
+	followers[0].HTTP("DELETE", "/v1/operator/admission/new", "")
+	reply, err := followers[0].TryHTTP("POST", "/v1/operator/keyring", `{"Key":"`+old+`"}`)
+	harness.Contains(t, fmt.Sprintf("%s %v", reply.Body, err), "has been revoked")
 	harness.Contains(t, s1.TryCLI("keyring", "-install", old).Output(), "has been revoked")
 	fromOldImage.Stop()
 	asleep.Stop()

@@ -26,6 +26,8 @@ var (
 	JoinTokenDelete = rpc.NewWrite[string, bool]("JoinToken.Delete", capability.V2)
 	AdmissionList   = rpc.NewRead[rpc.None, []model.Admission]("Admission.List", capability.V2)
 	AdmissionRevoke = rpc.NewWrite[string, bool]("Admission.Revoke", capability.V2)
+	// NoneRevoked fails while a revoked node is a live member.
+	NoneRevoked = rpc.NewRead[rpc.None, rpc.None]("Admission.NoneRevoked", capability.V2)
 )
 
 // AttestGreeting is a server's account of itself to a stranger.
