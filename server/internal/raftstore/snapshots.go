@@ -1,13 +1,11 @@
 package raftstore
 
 import (
-	"bufio"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"hash/crc64"
 	"io"
 	"io/fs"
 	"os"
@@ -117,11 +115,7 @@ func (s *Snapshots) open(id string) (meta snapshotMeta, _ disk.File, _ error) {
 	if err != nil {
 		return meta, nil, cannotOpen(s.dir, name, err)
 	}
-	sum := crc64.New(crc64.MakeTable(crc64.ECMA))
-	if _, err = io.Copy(sum, io.NewSectionReader(file, 0, meta.Size)); err == nil && !slices.Equal(sum.Sum(nil), meta.CRC) {
-		err = errors.New("its checksum is wrong")
-	}
-	if err != nil {
+	if _, err = io.Copy(io.Discard, meta.checked(file, errChecksum)); err != nil {
 		_ = file.Close()
 		return meta, nil, damaged(s.dir, name, err)
 	}
@@ -156,7 +150,7 @@ func (s *Snapshots) List() ([]*raft.SnapshotMeta, error) {
 	return nil, nil
 }
 
-// Open returns a snapshot's state, after reading it through once.
+// Open returns a snapshot's state, after reading it through once. It is checked again as it is read.
 func (s *Snapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	if s.memory != nil {
 		return s.memory.Open(id)
@@ -168,7 +162,7 @@ func (s *Snapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	return &meta.SnapshotMeta, struct {
 		io.Reader
 		io.Closer
-	}{bufio.NewReader(io.NewSectionReader(file, 0, meta.Size)), file}, nil
+	}{meta.checked(file, damaged(s.dir, snapshotsName+"/"+id, errChecksum)), file}, nil
 }
 
 // add records a finished snapshot.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -82,6 +83,21 @@ func snapshotAt(t *testing.T, s *Store, index uint64) string {
 	_, err = sink.Write([]byte("state"))
 	must(t, errors.Join(err, sink.Close()))
 	return sink.ID()
+}
+
+// A follower stores what it is sent under a checksum of its own, so it must never get the whole of a bad snapshot.
+func TestRotAfterASnapshotIsOpenedIsNotPassedOn(t *testing.T) {
+	path, _ := founded(t)
+	s, _ := openAt(t, path)
+	id := snapshotAt(t, s, 5)
+	meta, state, err := s.Snapshots.Open(id)
+	must(t, err)
+	defer state.Close()
+	must(t, os.WriteFile(s.dir.Join(snapshotsName+"/"+id+stateName), []byte("stale"), 0o600))
+	sent, err := io.Copy(io.Discard, state)
+	if _, rotted := errors.AsType[*DamageError](err); !rotted || sent >= meta.Size {
+		t.Errorf("%d of %d bytes were read, and then: %v", sent, meta.Size, err)
+	}
 }
 
 func TestRestartKeepsEverything(t *testing.T) {
