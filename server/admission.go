@@ -7,7 +7,6 @@ import (
 
 	"example.com/muster/internal/acl"
 	"example.com/muster/internal/calls"
-	"example.com/muster/internal/capability"
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/reach"
@@ -60,12 +59,20 @@ func (s *Server) serverKeys(context.Context, rpc.Origin, rpc.None) (rings calls.
 }
 
 // checkRotation keeps a rotation from handing the new key to a node that it is meant to shut out.
-// It asks the leader too, since this server may not have heard of the latest revocation. Keys can still be changed with no leader.
+// It asks the leader too, since this server's state lags, and after a restart may be as old as its last snapshot.
 func (s *Server) checkRotation(ctx context.Context, token string) error {
-	if err := s.checkNoneRevoked(); err != nil || !s.opts.Admission.Enabled || s.replica.Leader() == "" || s.replica.Level() < capability.V2 {
+	if err := s.checkNoneRevoked(); err != nil || !s.opts.Admission.Enabled {
 		return err
 	}
 	_, _, err := calls.NoneRevoked.Call(ctx, s, rpc.Options{Token: token, Consistency: rpc.Consistent}, rpc.None{})
+	switch {
+	case rpc.Is(err, rpc.Unsupported):
+		// A cluster that release 0.1.0 leads has admitted nobody.
+		return nil
+	case rpc.Is(err, rpc.NoLeader):
+		return rpc.Errorf(rpc.Conflict, "only a leader can tell whether a revoked node would be sent the new key, and there is none; "+
+			"'agent info' says why, and the key can be installed once there is one")
+	}
 	return err
 }
 

@@ -90,6 +90,22 @@ func TestRotationsStrandNobody(t *testing.T) {
 	running.Put("after", "rotation")
 }
 
+// Its own state may be older than a revocation, as it is after every restart.
+func TestAServerWithNoLeaderInstallsNoKey(t *testing.T) {
+	t.Parallel()
+	c := form(t, 3)
+	leader, followers := harness.Leader(c.servers...)
+	leader.WaitVoters(c.servers...)
+	for _, f := range followers {
+		f.Kill()
+	}
+	harness.Eventually(t, "no leader", func() error {
+		addr, err := harness.Get[string](leader, "/v1/status/leader")
+		return harness.Expect(err == nil && addr == "", "%q, %v", addr, err)
+	})
+	harness.Contains(t, leader.TryCLI("keyring", "-install", cli(t, "keygen")).Output(), "whether a revoked node")
+}
+
 func TestClientsFollowAClusterThatIsRebuiltFromItsSecret(t *testing.T) {
 	t.Parallel()
 	c := form(t, 1)

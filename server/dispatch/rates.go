@@ -13,9 +13,9 @@ type Rates = fair.Rates
 func (d *Dispatcher) SetRates(r Rates) { d.limiter.Store(d.limiter.Load().With(r)) }
 
 // unlimited reports the calls that must work whatever others send: a lost renewal frees a lock, and an operator
-// needs a token checked and the cluster's state to find the cause.
+// needs a token checked and the cluster's state to find the cause, or a new gossip key to end it.
 func unlimited(r *route) bool {
-	return r.Kind == KindLocal || r.Name == calls.SessionRenew.Name() || r.Name == calls.ACLResolve.Name()
+	return r.Kind == KindLocal || r.Name == calls.SessionRenew.Name() || r.Name == calls.ACLResolve.Name() || r.Name == calls.NoneRevoked.Name()
 }
 
 // withinRate counts a call. This agent's own have been counted as HTTP requests.
