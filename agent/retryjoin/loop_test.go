@@ -360,8 +360,8 @@ func TestLoopLogsEachChangeOnce(t *testing.T) {
 		r.become(joinedAs(false))
 		r.pass(time.Hour)
 		// The reminders come after 1, 3, 7, 15, 30 and 45 minutes; joining changes the state before the redial clears the reason.
-		got := []int{r.logged("reason=refused"), r.logged("state=searching reason=key_mismatch"), r.logged("cleared: was=key_mismatch"), r.logged("\nforged")}
-		if !slices.Equal(got, []int{1, 7, 1, 0}) {
+		got := []int{r.logged("reason=refused"), r.logged("state=searching reason=key_mismatch"), r.logged("cleared: was=key_mismatch"), r.logged("\nforged"), r.logged("joined: servers_alive")}
+		if !slices.Equal(got, []int{1, 7, 1, 0, 1}) {
 			t.Errorf("the counts are %v in:\n%s", got, &r.log)
 		}
 		if events := r.loop.Timeline(); len(events) > 5 || events[len(events)-1].State != StateJoined {

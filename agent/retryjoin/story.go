@@ -55,14 +55,16 @@ func (t *story) tell(now time.Time, s Status, d Finding, settled bool) bool {
 		t.reminder = min(2*t.reminder, lastReminder)
 	}
 	t.remindAt = now.Add(t.reminder)
+	// Scripts wait for this line, so a reason that outlasts the search must not take its place.
+	if s.State == StateJoined && last.State != StateJoined {
+		t.log.Info("joined", "servers_alive", s.ServersAlive, "cluster_id", s.ClusterID)
+	}
 	switch {
 	case d.Reason != "":
 		t.log.Warn(safetext.OneLine(d.Detail), "state", s.State, "reason", d.Reason, "attempts", s.Attempts, "hint", safetext.OneLine(d.Hint))
 	case s.State == StateJoined && last.State == StateJoined:
 		t.log.Info("the problem has cleared", "was", last.Reason)
-	case s.State == StateJoined:
-		t.log.Info("joined", "servers_alive", s.ServersAlive, "cluster_id", s.ClusterID)
-	case s.State != StateDisabled:
+	case s.State != StateJoined && s.State != StateDisabled:
 		t.log.Info(string(s.State), "servers_alive", s.ServersAlive, "servers_expected", s.ServersExpected)
 	}
 	return changed
