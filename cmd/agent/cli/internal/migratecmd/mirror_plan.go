@@ -88,7 +88,8 @@ func planMirrors(consul, muster catalog, holds map[string]time.Time, now time.Ti
 	for name, until := range heldNodes(consul, holds, now) {
 		switch c, twin := consul.own(name), name+inConsulSuffix; {
 		case alive(muster.own(name)):
-		case alive(c):
+		// An agent that has left may register again, an entry at a time and with no serfHealth, before it stops.
+		case alive(c) && c.AgentHealth() != nil:
 			held := mirrorOf(c, inConsulSuffix, false)
 			held.Node.Meta[heldMeta] = until.UTC().Format(time.RFC3339)
 			place(inConsul, consul, held)

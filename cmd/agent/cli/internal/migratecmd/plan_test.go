@@ -110,6 +110,7 @@ func TestAHoldBridgesTheGapAndThenEnds(t *testing.T) {
 	for name, stop := range map[string]func(catalog){
 		"leaves":    func(c catalog) { delete(c, "n") },
 		"is killed": func(c catalog) { c["n"] = agentNode("n", "ip", "critical", "web=passing") },
+		"registers its node once more as it leaves": func(c catalog) { c["n"] = &model.WholeNode{Node: c["n"].Node} },
 	} {
 		for _, arrives := range []bool{true, false} {
 			consul, muster := catalog{"n": agentNode("n", "ip", "passing", "web=passing")}, catalog{}
