@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -151,6 +152,13 @@ func (p *provider) credentials(ctx context.Context) (sdk.Credentials, error) {
 type cappedClient struct{ next sdk.HTTPClient }
 
 func (c cappedClient) Do(req *http.Request) (*http.Response, error) {
+	// The SDK closes the body once a reply begins. Its WriteTo then fails where its Read would end, and if net/http
+	// has yet to look for the end, it takes that for a failed write and cuts the reply off.
+	if _, copies := req.Body.(io.WriterTo); copies && req.Body != http.NoBody {
+		plain := *req
+		plain.Body = struct{ io.ReadCloser }{req.Body}
+		req = &plain
+	}
 	resp, err := c.next.Do(req)
 	if err == nil {
 		resp.Body = http.MaxBytesReader(nil, resp.Body, restapi.MaxPageBytes)
