@@ -25,7 +25,7 @@ func TestAReplyThatOvertakesItsRequestIsNotCutOff(t *testing.T) {
 	}
 	req.ContentLength = int64(len("query"))
 	var server hastyServer
-	if _, _, err = smithyhttp.NewClientHandler(cappedClient{&server}).Handle(t.Context(), req); err != nil {
+	if _, _, err = smithyhttp.NewClientHandlerWithOptions(cappedClient{&server}).Handle(t.Context(), req); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := io.Copy(io.Discard, server.body); err != nil {
