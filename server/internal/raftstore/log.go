@@ -205,7 +205,11 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 	}
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	if first, last := l.bounds(); last != 0 && entries[0].Index != last+1 {
+	if first, last := l.bounds(); last == 0 {
+		if err := l.resetBackend(); err != nil {
+			return err
+		}
+	} else if entries[0].Index != last+1 {
 		if next := entries[0].Index; next <= last || l.snapshots.Newest().Index+1 < next {
 			return fmt.Errorf("entry %d does not follow entry %d or a snapshot", next, last)
 		}
@@ -226,6 +230,16 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 		l.cache[0], l.cache = nil, l.cache[1:]
 	}
 	return nil
+}
+
+// resetBackend lets an empty log start anywhere. A WAL whose last entries were dropped at opening, with all before
+// them compacted, still expects the next of those.
+func (l *Log) resetBackend() error {
+	first, err := l.backend.FirstIndex()
+	if err != nil || first == 0 {
+		return err
+	}
+	return l.backend.DeleteRange(1, first)
 }
 
 // DeleteRange removes entries from the start or the end of the log.

@@ -63,6 +63,25 @@ func TestDataThatMayHaveGoneBackIsInDoubt(t *testing.T) {
 	}
 }
 
+func TestALogThatHasLostItsOnlyEntryGoesOn(t *testing.T) {
+	for _, snapshot := range []uint64{10, 11, 20} {
+		path, segment, last := crashed(t)
+		s, stop := openAt(t, path)
+		snapshotAt(t, s, 10)
+		must(t, s.Log.DeleteRange(1, 10))
+		stop()
+		must(t, os.Remove(filepath.Join(path, endMarkName)))
+		spoil(t, segment, last, 7)
+		s, stop = openAt(t, path)
+		snapshotAt(t, s, snapshot)
+		must(t, s.Log.StoreLogs(entries(snapshot+1, 2, 1)))
+		stop()
+		if s, _ = openAt(t, path); s.End().Index != snapshot+2 {
+			t.Errorf("after a snapshot at %d, the log ends at %v", snapshot, s.End())
+		}
+	}
+}
+
 func TestALogMustReachItsCheckpoint(t *testing.T) {
 	path, segment, _ := crashed(t)
 	must(t, os.Truncate(segment, 0))
