@@ -269,6 +269,29 @@ func TestTwoServersThatFindRotTogetherDoNotBothLeave(t *testing.T) {
 	}
 }
 
+// The others are a majority only with the leader, whose vote and log are still good.
+func TestALeaderWithARottenSnapshotGivesWayToOneThatCanSendIt(t *testing.T) {
+	rot := func(w *world, _ context.Context) {
+		leader, behind, sound := w.cast()
+		restart := w.crash(behind)
+		time.Sleep(6 * time.Second)
+		revive := all(w.others(leader, behind, sound), w.crash)
+		leader.volume.harm("/data/raft/snapshots", "state.bin", false, w.flip)
+		restart()
+		time.Sleep(20 * time.Second)
+		if !w.history.wroteBetween(time.Now().Add(-5*time.Second), time.Now()) {
+			w.fail("writes did not resume")
+		}
+		revive()
+	}
+	for seed := range uint64(6) {
+		prepare := func(w *world) { calm(w); w.tuning.SnapshotThreshold, w.tuning.TrailingLogs = 16, 4 }
+		if _, err := (schedule{seed: seed, servers: 5, episodes: []episode{rot}, prepare: prepare}).run(t); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
 func TestSchedules(t *testing.T) {
 	var acknowledged, inDoubt, failures int
 	for seed := *firstSeed; seed < *firstSeed+*schedules && failures < 10; seed++ {
