@@ -84,7 +84,7 @@ func (m *mover) hold(ctx context.Context, out io.Writer, node string, until time
 			return err
 		case alive(muster.own(name)):
 			return fmt.Errorf("a node named %q is alive in Muster already", node)
-		case !alive(c) || c.AgentHealth() == nil:
+		case !hasLiveAgent(c):
 			return fmt.Errorf("no agent named %q is alive in Consul; 'consul members' lists them", node)
 		case consul.own(name+inConsulSuffix) != nil:
 			return fmt.Errorf("the name %q, which its mirror needs, is taken in Consul", node+inConsulSuffix)

@@ -29,6 +29,9 @@ func alive(n *model.WholeNode) bool {
 	return n != nil && (n.AgentHealth() == nil || n.AgentHealth().Status != model.HealthCritical)
 }
 
+// hasLiveAgent is alive, but false for an external node.
+func hasLiveAgent(n *model.WholeNode) bool { return alive(n) && n.AgentHealth() != nil }
+
 // own returns the cluster's own node of that name, or nil.
 func (c catalog) own(name string) *model.WholeNode {
 	if n := c[name]; !isMirror(n) {
@@ -89,7 +92,7 @@ func planMirrors(consul, muster catalog, holds map[string]time.Time, now time.Ti
 		switch c, twin := consul.own(name), name+inConsulSuffix; {
 		case alive(muster.own(name)):
 		// An agent that has left may register again, an entry at a time and with no serfHealth, before it stops.
-		case alive(c) && c.AgentHealth() != nil:
+		case hasLiveAgent(c):
 			held := mirrorOf(c, inConsulSuffix, false)
 			held.Node.Meta[heldMeta] = until.UTC().Format(time.RFC3339)
 			place(inConsul, consul, held)

@@ -77,7 +77,7 @@ func (m *mover) standing(ctx context.Context) (s standing, err error) {
 		n := consul.own(name)
 		// Consul may not have missed an agent that was killed.
 		moved := sameMachine(n, muster.own(name)) && alive(muster.own(name))
-		if alive(n) && n.AgentHealth() != nil && len(n.Services) > 0 && !moved {
+		if hasLiveAgent(n) && len(n.Services) > 0 && !moved {
 			s.Agents = append(s.Agents, n.Node.Node)
 		}
 	}
