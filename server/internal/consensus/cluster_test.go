@@ -26,6 +26,8 @@ type world struct {
 	nodes map[string]*Node
 	conns map[string][]net.Conn
 	cut   map[string]bool
+	// mute is a node that can be dialled and cannot dial.
+	mute string
 }
 
 type peers struct {
@@ -36,7 +38,7 @@ type peers struct {
 func (p peers) DialRaft(_ context.Context, id string) (net.Conn, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.cut[id] || p.cut[p.self] {
+	if p.cut[id] || p.cut[p.self] || p.self == p.mute {
 		return nil, errors.New("no route")
 	}
 	near, far := net.Pipe()

@@ -95,13 +95,20 @@ func (l *link) admit() {
 		select {
 		case m = <-l.NetworkTransport.Consumer():
 		case m = <-l.heartbeats:
+		case <-l.stranded:
+			if term := n.Term(); n.stranded() {
+				l.standDown(term)
+			}
+			continue
 		case <-n.ctx.Done():
 			return
 		}
 		if err := l.screen(&m); err != nil {
 			refuse(m, err)
 		} else if m.RespChan != nil {
-			l.deliver(m)
+			answered := l.noteMessage(m)
+			l.pass(m)
+			answered()
 		}
 	}
 }
@@ -130,6 +137,10 @@ func (l *link) screen(m *raft.RPC) error {
 	case *raft.TimeoutNowRequest:
 		// Release 0.1.0 sends its address in place of the term.
 		term, err := strconv.ParseUint(string(req.Addr), 10, 64)
+		// Raft does nothing on this message while it asks for pre-votes.
+		if err == nil && string(req.ID) != n.id {
+			l.standDown(term)
+		}
 		if (err == nil && term != n.Term()) || (err != nil && string(req.ID) != n.Leader()) {
 			return errLate
 		}
@@ -240,11 +251,10 @@ func (l *link) screenSnapshot(m *raft.RPC, req *raft.InstallSnapshotRequest) err
 	return nil
 }
 
-// deliver waits for raft's answer, and checks it before it leaves.
-func (l *link) deliver(m raft.RPC) {
+// pass gives raft a message, waits for the answer, and checks it before it leaves.
+func (l *link) pass(m raft.RPC) {
 	n, answers := l.node, make(chan raft.RPCResponse, 1)
 	passed, toRaft := m, l.admitted
-	defer l.noteMessage(m)()
 	for passed.RespChan = answers; ; {
 		select {
 		case toRaft <- passed:

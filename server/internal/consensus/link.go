@@ -47,10 +47,10 @@ type link struct {
 	node *Node
 
 	admitted, heartbeats chan raft.RPC
-	// stalled rings while the disk is.
-	stalled   notify.Bell
-	challenge atomic.Pointer[Challenge]
-	backing   backing
+	// stalled rings while the disk is, and stranded while the node is.
+	stalled, stranded notify.Bell
+	challenge         atomic.Pointer[Challenge]
+	backing           backing
 
 	mu        sync.Mutex
 	followers map[raft.ServerID]follower
@@ -58,7 +58,8 @@ type link struct {
 
 func newLink(n *Node) *link {
 	return &link{
-		node: n, admitted: make(chan raft.RPC), heartbeats: make(chan raft.RPC), stalled: notify.NewBell(), followers: map[raft.ServerID]follower{},
+		node: n, admitted: make(chan raft.RPC), heartbeats: make(chan raft.RPC), stalled: notify.NewBell(), stranded: notify.NewBell(),
+		followers: map[raft.ServerID]follower{},
 		NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 			Stream: n.streams, MaxPool: idleConns, Timeout: sendWait, Logger: n.opts.Logger, MsgpackUseNewTimeFormat: true,
 			// Raft's pipeline can deadlock when a follower rejects an entry while others are in flight,

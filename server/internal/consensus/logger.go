@@ -25,7 +25,7 @@ func (q quiet) Named(name string) hclog.Logger { return quiet{q.Logger.Named(nam
 func (q quiet) say(level hclog.Level, msg string, args []any) {
 	if q.ctx.Err() != nil || slices.Contains([]string{
 		"failed to make requestVote RPC", "Election timeout reached, restarting election", "entering candidate state", "failed to contact",
-		"failed to get log", "failed to append to logs", "failed to appendEntries to", "failed to heartbeat to", "failed to install snapshot",
+		"failed to get log", "failed to get previous log", "failed to append to logs", "failed to appendEntries to", "failed to heartbeat to", "failed to install snapshot",
 		"failed to send snapshot to", "skipping application of old log", "opening snapshot", "installing snapshot on",
 	}, msg) {
 		level = hclog.Debug

@@ -30,6 +30,8 @@ const (
 	GuardLease
 	// GuardVote holds a vote back until the leases that the voter has backed have run out.
 	GuardVote
+	// GuardCandidate makes a candidate forget a leader that has gone.
+	GuardCandidate
 	// GuardDeadline ends the writes of a leader that commits nothing.
 	GuardDeadline
 	// GuardBytes compacts the log by its size.

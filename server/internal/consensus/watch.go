@@ -22,7 +22,7 @@ func (n *Node) Stuck() time.Duration {
 	return 0
 }
 
-// watch notices what raft does not: a failing or stalled disk, and a leader that commits nothing.
+// watch notices what raft does not: a failing or stalled disk, a leader that commits nothing, and a stranded candidate.
 func (n *Node) watch() {
 	r := n.Raft()
 	var lastCommit, lastBatches uint64
@@ -39,6 +39,10 @@ func (n *Node) watch() {
 		// A leader that has removed itself steps down in silence, and the others would wait out their timers.
 		if n.won.Load() == term && r.State() == raft.Follower && n.abdicated.Load() != term && !slices.Contains(n.Voters(), n.id) {
 			n.abdicate(n.Voters())
+		}
+
+		if n.stranded() {
+			n.link.stranded.Ring()
 		}
 
 		switch report := n.opts.Disk.Report(); report.Condition {

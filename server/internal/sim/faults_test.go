@@ -135,6 +135,14 @@ func (w *world) stepClock(h *host) {
 	h.skew.Add(int64(step))
 }
 
+func (w *world) handOver(h *host) (end func()) {
+	w.tell("%s hands over", h.name)
+	if p := h.running(); p != nil {
+		w.wg.Go(func() { p.replica.StepDown(p.life) })
+	}
+	return func() {}
+}
+
 // background runs an operator's command, and returns what waits for it.
 func background(run func()) (wait func()) {
 	var wg sync.WaitGroup
@@ -169,11 +177,7 @@ func (w *world) mishap() (end func()) {
 		w.stepClock(h)
 		return func() {}
 	case 11:
-		w.tell("%s hands over", h.name)
-		if p := h.running(); p != nil {
-			w.wg.Go(func() { p.replica.StepDown(p.life) })
-		}
-		return func() {}
+		return w.handOver(h)
 	}
 	return w.badDisk(h, pick(w.plan, diskFull, diskFull, diskStalled, diskStalled, failingSyncs, failingSyncs, failingAll))
 }

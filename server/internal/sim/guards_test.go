@@ -24,6 +24,7 @@ func TestBrokenVariantsAreCaught(t *testing.T) {
 		episode episode
 		prepare func(*world)
 		mayLose bool
+		servers int
 		want    string
 	}{
 		"a snapshot may erase a longer log": {without: consensus.GuardSnapshot, episode: (*world).fullFollower, prepare: func(w *world) {
@@ -41,6 +42,11 @@ func TestBrokenVariantsAreCaught(t *testing.T) {
 			w.wildClocks, w.hosts[0].rate = true, 0.2
 		}},
 		"a vote does not wait for the lease": {without: consensus.GuardVote, episode: (*world).backBeforeTheVote, want: "hold a lease at once", prepare: adaptive},
+		"a candidate keeps its leader": {without: consensus.GuardCandidate, episode: (*world).lostHandOver, servers: 5, want: "takes no writes", prepare: func(w *world) {
+			// The poll about a silent leader would happen to put things right.
+			calm(w)
+			w.tuning.Adaptive = false
+		}},
 		"a write has no deadline":            {without: consensus.GuardDeadline, episode: (*world).fullFollowers, want: "waited for"},
 		"health needs no commit":             {without: consensus.GuardHealth, episode: (*world).fullFollowers, want: "health was green"},
 		"a leader with a bad disk stays":     {without: consensus.GuardYield, episode: (*world).badLeader, prepare: calm, want: "did not resume"},
@@ -53,7 +59,7 @@ func TestBrokenVariantsAreCaught(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range uint64(seeds) {
-				s := schedule{seed: seed, servers: 3, founder: c.episode == nil, without: c.without, prepare: c.prepare, mayLose: c.mayLose}
+				s := schedule{seed: seed, servers: max(c.servers, 3), founder: c.episode == nil, without: c.without, prepare: c.prepare, mayLose: c.mayLose}
 				if c.episode != nil {
 					s.episodes = []episode{c.episode}
 				}

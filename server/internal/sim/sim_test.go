@@ -58,6 +58,9 @@ func randomSchedule(seed uint64) schedule {
 	if d.oneIn(4) {
 		s.episodes = append(s.episodes, (*world).flickers)
 	}
+	if d.oneIn(4) {
+		s.episodes = append(s.episodes, pick(d, (*world).bareMajority, (*world).bareMajority, (*world).lostHandOver))
+	}
 	return s
 }
 
