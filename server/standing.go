@@ -103,14 +103,17 @@ func describeWaits(f formation.Status) string {
 func (s *Server) judgeQuorum(st *standing.Standing) {
 	present, missing := s.replica.RollCall()
 	voters := len(present) + len(missing)
-	switch leader := s.replica.Leader(); {
+	leader := s.replica.Leader()
+	// Raft may reach a server that gossip does not. That one knows no address, so it can forward nothing and win no election.
+	_, found := s.peers.Find(leader)
+	switch {
 	case s.replica.Raft() == nil:
 		if st.Waiting = "raft data that it can use"; st.ServersAlive > 1 {
 			st.Phase = standing.AwaitingQuorum
 		}
 	case s.replica.Opening():
 		st.Phase, st.Waiting = standing.Bootstrapping, "the leader to restore what the backup target holds"
-	case leader != "":
+	case leader != "" && found:
 		st.Phase, st.Leader = standing.Joined, s.peers.label(leader).Name
 	case voters == 0 && st.ServersAlive > 1:
 		st.Phase, st.Waiting = standing.Bootstrapping, "the leader to send the raft log"
