@@ -13,7 +13,7 @@ import (
 	"example.com/muster/internal/rpc"
 )
 
-// ServerKeys lets a server with a cluster secret join peers whose gossip key has been rotated since it last had it.
+// ServerKeys lets a server with a cluster secret join peers whose gossip key it lacks, as after a rotation that it missed.
 type ServerKeys struct {
 	Finder Finder
 	// LAN is nil for the WAN pool's dials, and WAN is nil without that pool.
@@ -41,17 +41,20 @@ func (k *ServerKeys) Join(ctx context.Context, addr netip.AddrPort, onlyCluster 
 		return contact
 	}
 	defer server.Close()
+	// A server that has no cluster has no claim against one that has.
+	if self.Cluster != "" && server.ClusterID == "" {
+		return contact
+	}
 	theirs, err := calls.ServerKeys.Call(ctx, server, rpc.None{})
 	if err != nil {
 		return contact
 	}
-	// A server that has no cluster has no claim of its own.
 	yield := self.Cluster == "" && server.ClusterID != ""
 	if err := errors.Join(k.LAN.TakeIfLater(theirs.LAN, yield), k.WAN.TakeIfLater(theirs.WAN, yield)); err != nil {
 		k.Logger.Warn("the gossip keys are not all in place", "error", err)
 	}
 	if contact = k.Pool.Join(ctx, addr, onlyCluster); contact.Fault == nil {
-		k.Logger.Info("took the gossip keys from another server, since they had been rotated", "from", server.RPC.String())
+		k.Logger.Info("took the gossip keys that another server uses", "from", server.RPC.String())
 	} else if contact.Fault.Code == fault.KeyMismatch {
 		contact.Fault.Hint = "wait: the server whose keys are older takes the other's, when its own retry_join reaches it"
 	}

@@ -1,0 +1,70 @@
+package closed
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"testing"
+
+	"example.com/muster/integration/harness"
+)
+
+// keyed forms a cluster whose servers have both the secret and an encrypt setting, and returns what takes that away from one.
+func keyed(t *testing.T, size int, key string, hcl ...string) (c *cluster, dropEncrypt func(*harness.Node)) {
+	t.Helper()
+	encrypt := fmt.Sprintf("encrypt = %q", key)
+	c = form(t, size, append(hcl, encrypt)...)
+	return c, func(s *harness.Node) {
+		s.Stop()
+		s.HCL = slices.DeleteFunc(slices.Clone(s.HCL), func(line string) bool { return line == encrypt })
+		s.Start().WaitReady()
+	}
+}
+
+func TestAServerKeepsTheGossipKeyWhenEncryptIsTakenAway(t *testing.T) {
+	for name, tc := range map[string]struct {
+		size   int
+		rotate bool
+		hcl    []string
+	}{
+		"alone":                {size: 1},
+		"alone, once rotated":  {size: 1, rotate: true},
+		"with no keyring file": {size: 3, hcl: []string{"disable_keyring_file = true"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			key := cli(t, "keygen")
+			c, dropEncrypt := keyed(t, tc.size, key, tc.hcl...)
+			if old := key; tc.rotate {
+				key = cli(t, "keygen")
+				rotate(t, c.servers[0], old, key)
+			}
+			// The last round restarts a server that has already done without the setting.
+			for _, s := range append(c.servers, c.servers[0]) {
+				if dropEncrypt(s); primaryKey(t, s, tc.size) != key {
+					t.Fatalf("%s has another key", s.Name)
+				}
+			}
+		})
+	}
+}
+
+// A rolling update would otherwise go on to stop a second server.
+func TestAServerThatOnlyRaftReachesIsNotReady(t *testing.T) {
+	t.Parallel()
+	c, _ := keyed(t, 3, cli(t, "keygen"))
+	leader, followers := harness.Leader(c.servers...)
+	leader.WaitVoters(c.servers...)
+	odd := followers[0]
+	odd.Kill()
+	odd.HCL = append(slices.Clone(odd.HCL), fmt.Sprintf("encrypt = %q", cli(t, "keygen")))
+	leader.Put("news", "by raft")
+	odd.Start()
+	harness.Eventually(t, "raft to reach it", func() error {
+		value, err := odd.TryHTTP(http.MethodGet, "/v1/kv/news?stale&raw", "")
+		return harness.Expect(value.Body == "by raft", "%q (%v)", value.Body, err)
+	})
+	if join := refused(odd, "key_mismatch"); join["state"] != "searching" || odd.HTTP(http.MethodGet, "/v1/agent/ready", "").Status == http.StatusOK {
+		t.Errorf("it passes for ready: %v", join)
+	}
+}
