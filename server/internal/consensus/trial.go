@@ -40,6 +40,12 @@ const (
 	GuardCopy
 	// GuardYield makes a leader with a bad disk give way.
 	GuardYield
+	// GuardRotVote lets a leader that only rot keeps from committing count its own vote when it gives way.
+	GuardRotVote
+	// GuardEmptied doubts a log whose last file has been emptied.
+	GuardEmptied
+	// GuardTransit checks a snapshot again as it is sent.
+	GuardTransit
 	// GuardChecksum compares the replicas.
 	GuardChecksum
 	// GuardFork keeps a leader from adopting servers that know more than it does.

@@ -11,6 +11,8 @@ import (
 
 var errChecksum = errors.New("its checksum is wrong")
 
+func newStateSum() hash.Hash64 { return crc64.New(crc64.MakeTable(crc64.ECMA)) }
+
 // checkedReader withholds the last bytes of a state whose checksum is wrong. A follower gives what it receives a
 // checksum of its own, so rot that came after the snapshot was opened would otherwise spread to it.
 type checkedReader struct {
@@ -25,7 +27,7 @@ type checkedReader struct {
 func (m snapshotMeta) checked(file io.ReaderAt, wrong error) io.Reader {
 	return &checkedReader{
 		from: bufio.NewReaderSize(io.NewSectionReader(file, 0, m.Size), 32<<10), left: m.Size,
-		sum: crc64.New(crc64.MakeTable(crc64.ECMA)), want: m.CRC, wrong: wrong,
+		sum: newStateSum(), want: m.CRC, wrong: wrong,
 	}
 }
 

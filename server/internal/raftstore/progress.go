@@ -63,8 +63,7 @@ func (s *Store) loadProgress(log ending) error {
 	case p.Doubt != "":
 	case log == endsGarbled:
 		p.Doubt = "the last write to its log is garbled"
-	// Release 0.1.0 makes its new files empty.
-	case log == endsEmptied && s.dir.Format() > 1:
+	case log == endsEmptied && !s.limits.TrustEmptied:
 		p.Doubt = "the last file of its log is empty"
 	}
 	// Raft takes its own snapshots from committed entries, and empties the log for any other.

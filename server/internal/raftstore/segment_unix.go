@@ -85,7 +85,9 @@ func (s *segment) load() error {
 	if later || next < s.info.MinIndex || s.startsWithGarbage() {
 		return lost
 	}
-	if s.size < leastSegment {
+	// Release 0.1.0 makes its new files empty.
+	innocent := s.size < leastSegment && s.files.dir.Format() <= 1
+	if s.size < leastSegment && !innocent {
 		s.files.ending = endsEmptied
 	} else if s.dirty && !looksTorn(s.file, s.end(), s.size, s.salt) {
 		s.files.ending = endsGarbled
@@ -93,8 +95,8 @@ func (s *segment) load() error {
 	if s.files.mode == readOnly {
 		return nil
 	}
-	// Release 0.1.0 left it so, and the next format would take it for emptied.
-	if s.size < leastSegment && s.files.dir.Format() <= 1 {
+	// The next format would take it for emptied.
+	if innocent {
 		if err := s.file.Truncate(leastSegment); err != nil {
 			return err
 		}

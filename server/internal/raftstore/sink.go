@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash"
-	"hash/crc64"
 	"os"
 	"strings"
 	"time"
@@ -29,7 +28,7 @@ func (s *Snapshots) Create(version raft.SnapshotVersion, index, term uint64, c r
 		inner, err := s.memory.Create(version, index, term, c, cIndex, t)
 		return &memorySink{SnapshotSink: inner, store: s}, err
 	}
-	k := &sink{store: s, meta: meta, name: snapshotsName + "/" + meta.ID + unfinished, sum: crc64.New(crc64.MakeTable(crc64.ECMA))}
+	k := &sink{store: s, meta: meta, name: snapshotsName + "/" + meta.ID + unfinished, sum: newStateSum()}
 	err := disk.MkdirAll(s.dir.FS(), s.dir.Join(k.name))
 	if err == nil {
 		k.file, err = s.dir.FS().Open(s.dir.Join(k.name+stateName), os.O_RDWR|os.O_CREATE|os.O_EXCL)

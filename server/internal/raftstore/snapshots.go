@@ -51,6 +51,9 @@ func positionInName(id string) (p Position, ok bool) {
 
 // Snapshots is the raft.SnapshotStore. Unlike raft's own it opens on a full disk, and skips no damage in silence.
 type Snapshots struct {
+	// unchecked is Limits.SendUnchecked.
+	unchecked bool
+
 	dir *datadir.Dir
 	// memory is set for a Dir in memory.
 	memory raft.SnapshotStore
@@ -159,10 +162,14 @@ func (s *Snapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	content := meta.checked(file, damaged(s.dir, snapshotsName+"/"+id, errChecksum))
+	if s.unchecked {
+		content = io.NewSectionReader(file, 0, meta.Size)
+	}
 	return &meta.SnapshotMeta, struct {
 		io.Reader
 		io.Closer
-	}{meta.checked(file, damaged(s.dir, snapshotsName+"/"+id, errChecksum)), file}, nil
+	}{content, file}, nil
 }
 
 // add records a finished snapshot.

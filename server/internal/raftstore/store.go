@@ -39,6 +39,8 @@ type Limits struct {
 	Log int64
 	// Brief is the largest command that raft may hold in memory by the hundred.
 	Brief int
+	// TrustEmptied and SendUnchecked switch a guard off, to show that the simulation notices.
+	TrustEmptied, SendUnchecked bool
 }
 
 // Store holds the arguments of raft.NewRaft and formation.NewRunner.
@@ -113,8 +115,8 @@ func open(dir *datadir.Dir, mode access, limits Limits, logger hclog.Logger) (*S
 	if err != nil {
 		return nil, err
 	}
-	limits = Limits{Segment: cmp.Or(limits.Segment, 16<<20), Log: cmp.Or(limits.Log, 64<<20), Brief: cmp.Or(limits.Brief, 16<<10)}
-	s := &Store{ID: raft.ServerID(self.ID), Formation: self, dir: dir, limits: limits, Snapshots: &Snapshots{dir: dir}}
+	limits.Segment, limits.Log, limits.Brief = cmp.Or(limits.Segment, 16<<20), cmp.Or(limits.Log, 64<<20), cmp.Or(limits.Brief, 16<<10)
+	s := &Store{ID: raft.ServerID(self.ID), Formation: self, dir: dir, limits: limits, Snapshots: &Snapshots{dir: dir, unchecked: limits.SendUnchecked}}
 	if dir.Path() == "" {
 		memory := raft.NewInmemStore()
 		s.Stable, s.Snapshots.memory = memory, raft.NewInmemSnapshotStore()

@@ -37,18 +37,18 @@ func (r *Replica) supervise(l *life) {
 			}
 		}
 		if l.node.Unfit() && r.opts.Trial.Has(consensus.GuardYield) {
-			yieldIfItHelps(l, others)
+			r.yieldIfItHelps(l, others)
 		}
 	}
 }
 
 // yieldIfItHelps lets a leader with a bad disk go on serving reads while no other could commit either.
-func yieldIfItHelps(l *life, others map[string]Status) {
+func (r *Replica) yieldIfItHelps(l *life, others map[string]Status) {
 	voters := l.node.Voters()
 	fit := slices.DeleteFunc(slices.Clone(voters), func(id string) bool { return !others[id].Sound })
 	backers := len(fit)
 	// With rot alone it can still vote and store entries, and one follower may have the snapshot that another needs.
-	if backers > 1 && l.node.Stuck() > 0 && l.watch.Report().Condition == disk.Sound {
+	if backers > 1 && l.node.Stuck() > 0 && l.watch.Report().Condition == disk.Sound && r.opts.Trial.Has(consensus.GuardRotVote) {
 		backers++
 	}
 	if backers > len(voters)/2 {

@@ -71,6 +71,7 @@ func (r *Replica) open() (err error) {
 	o := r.opts
 	l := &life{began: time.Now()}
 	l.dir, l.watch = r.watchedDir()
+	o.Limits.TrustEmptied, o.Limits.SendUnchecked = !o.Trial.Has(consensus.GuardEmptied), !o.Trial.Has(consensus.GuardTransit)
 	if l.store, err = raftstore.Open(l.dir, o.Limits, r.log.Named("raft")); err != nil {
 		return err
 	}

@@ -177,6 +177,16 @@ func (v *volume) harm(dir, suffix string, one bool, change func([]byte) []byte) 
 	}
 }
 
+// emptyLast takes every byte from the last of a folder's files.
+func (v *volume) emptyLast(dir, suffix string) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if files := v.files(dir, suffix); len(files) > 0 {
+		f := files[len(files)-1]
+		f.data, f.durable, f.pending = nil, nil, nil
+	}
+}
+
 func (v *volume) files(dir, suffix string) (files []*inode) {
 	n := v.find(dir)
 	if n == nil {

@@ -4,6 +4,7 @@ package sim
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -15,10 +16,29 @@ import (
 func (w *world) expectWrites() {
 	for began := time.Now(); !w.history.wroteBetween(began.Add(time.Second), time.Now()); time.Sleep(time.Second) {
 		if time.Since(began) > 45*time.Second {
-			w.fail("a healthy majority takes no writes")
+			if w.majorityRuns() {
+				w.fail("a healthy majority takes no writes")
+			}
 			return
 		}
 	}
+}
+
+// majorityRuns is false if, say, one of a bare majority is mending itself, and its old raft ID still counts as a voter.
+func (w *world) majorityRuns() bool {
+	running := map[string][]string{}
+	for _, h := range w.hosts {
+		if p := h.running(); p != nil {
+			running[p.replica.ID()] = p.replica.Voters()
+		}
+	}
+	for _, voters := range running {
+		absent := slices.DeleteFunc(slices.Clone(voters), func(id string) bool { return running[id] != nil })
+		if 2*len(absent) >= len(voters) {
+			return false
+		}
+	}
+	return true
 }
 
 // bareMajority loses a minority for good, in the midst of hand-overs and mishaps.

@@ -226,7 +226,10 @@ func (w *world) audit(began time.Time, mayLose bool) {
 
 // Some episodes are too rare among the first seeds to be left to them.
 func TestRareEpisodes(t *testing.T) {
-	for name, e := range map[string]episode{"a copy from before the upgrade": (*world).copyFromBeforeTheUpgrade, "a restore with no room": (*world).restoreWithNoRoom} {
+	for name, e := range map[string]episode{
+		"a copy from before the upgrade": (*world).copyFromBeforeTheUpgrade, "a restore with no room": (*world).restoreWithNoRoom,
+		"an emptied file": (*world).emptiedFile, "rot in transit": (*world).rotInTransit,
+	} {
 		for seed := range *schedules / 15 {
 			if _, err := (schedule{seed: seed, servers: 3 + 2*int(seed%2), episodes: []episode{e}}).run(t); err != nil {
 				t.Errorf("%s: %v", name, err)
@@ -274,22 +277,8 @@ func TestTwoServersThatFindRotTogetherDoNotBothLeave(t *testing.T) {
 
 // The others are a majority only with the leader, whose vote and log are still good.
 func TestALeaderWithARottenSnapshotGivesWayToOneThatCanSendIt(t *testing.T) {
-	rot := func(w *world, _ context.Context) {
-		leader, behind, sound := w.cast()
-		restart := w.crash(behind)
-		time.Sleep(6 * time.Second)
-		revive := all(w.others(leader, behind, sound), w.crash)
-		leader.volume.harm("/data/raft/snapshots", "state.bin", false, w.flip)
-		restart()
-		time.Sleep(20 * time.Second)
-		if !w.history.wroteBetween(time.Now().Add(-5*time.Second), time.Now()) {
-			w.fail("writes did not resume")
-		}
-		revive()
-	}
 	for seed := range uint64(6) {
-		prepare := func(w *world) { calm(w); w.tuning.SnapshotThreshold, w.tuning.TrailingLogs = 16, 4 }
-		if _, err := (schedule{seed: seed, servers: 5, episodes: []episode{rot}, prepare: prepare}).run(t); err != nil {
+		if _, err := (schedule{seed: seed, servers: 5, episodes: []episode{(*world).rottenLeader}, prepare: snapshotOften}).run(t); err != nil {
 			t.Error(err)
 		}
 	}
