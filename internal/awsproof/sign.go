@@ -21,7 +21,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go"
-	"github.com/aws/smithy-go/logging"
+
+	"example.com/muster/internal/awsconf"
 )
 
 const signTimeout = 20 * time.Second
@@ -84,8 +85,7 @@ func load(ctx context.Context, o Options) (aws.Config, aws.Credentials, error) {
 	if given && !creds.HasKeys() {
 		return aws.Config{}, creds, errors.New("give both the AWS access key ID and the secret access key, or neither")
 	}
-	// The mode "auto" would ask the metadata service.
-	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(o.Region), config.WithLogger(logging.Nop{}), config.WithDefaultsMode(aws.DefaultsModeLegacy))
+	cfg, err := awsconf.Load(ctx, config.WithRegion(o.Region))
 	if err != nil {
 		return cfg, creds, fmt.Errorf("load the AWS configuration: %w", err)
 	}

@@ -15,9 +15,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
-	"github.com/aws/smithy-go/logging"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"example.com/muster/internal/awsconf"
 	"example.com/muster/internal/fault"
 	"example.com/muster/internal/safetext"
 )
@@ -52,8 +52,7 @@ func (b *bucket) connect(ctx context.Context) (*s3.Client, error) {
 		return client, nil
 	}
 	// The callers repeat what fails, and should report it meanwhile. One retry covers a connection that had gone stale.
-	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(b.opts.Region), config.WithRetryMaxAttempts(2),
-		config.WithLogger(logging.Nop{}), config.WithDefaultsMode(aws.DefaultsModeLegacy))
+	cfg, err := awsconf.Load(ctx, config.WithRegion(b.opts.Region), config.WithRetryMaxAttempts(2))
 	if err != nil {
 		return nil, fmt.Errorf("cannot load the AWS configuration: %w", err)
 	}

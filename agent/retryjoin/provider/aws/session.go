@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"time"
 
@@ -19,10 +18,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
 	"github.com/aws/smithy-go"
-	"github.com/aws/smithy-go/logging"
 
 	"example.com/muster/agent/retryjoin"
 	"example.com/muster/agent/retryjoin/provider/internal/restapi"
+	"example.com/muster/internal/awsconf"
 )
 
 // session is the SDK's configuration, with metadata clients that give up quickly.
@@ -36,10 +35,8 @@ type session struct {
 func loadSession(ctx context.Context, options ...func(*config.LoadOptions) error) (*session, error) {
 	s := &session{metadata: &instanceMetadata{}}
 	var err error
-	s.config, err = config.LoadDefaultConfig(ctx, append(options,
-		config.WithLogger(logging.Nop{}),
+	s.config, err = awsconf.Load(ctx, append(options,
 		config.WithRetryer(func() sdk.Retryer { return sdk.NopRetryer{} }),
-		config.WithDefaultsMode(sdk.DefaultsModeLegacy), // "auto" would ask the metadata service
 		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
 			t.IdleConnTimeout = 2 * time.Second
 		})),
@@ -152,13 +149,6 @@ func (p *provider) credentials(ctx context.Context) (sdk.Credentials, error) {
 type cappedClient struct{ next sdk.HTTPClient }
 
 func (c cappedClient) Do(req *http.Request) (*http.Response, error) {
-	// The SDK closes the body once a reply begins. Its WriteTo then fails where its Read would end, and if net/http
-	// has yet to look for the end, it takes that for a failed write and cuts the reply off.
-	if _, copies := req.Body.(io.WriterTo); copies && req.Body != http.NoBody {
-		plain := *req
-		plain.Body = struct{ io.ReadCloser }{req.Body}
-		req = &plain
-	}
 	resp, err := c.next.Do(req)
 	if err == nil {
 		resp.Body = http.MaxBytesReader(nil, resp.Body, restapi.MaxPageBytes)
