@@ -96,6 +96,8 @@ type Node struct {
 	futures futures
 	// stuck counts the ticks for which the leader has had work and finished none.
 	stuck atomic.Int64
+	// refusing says that the last append failed, and not because of the disk.
+	refusing atomic.Bool
 	// restoring is held from when raft has read a user's snapshot until it may be shut down without a panic.
 	restoring notify.Mutex
 	inRestore atomic.Bool

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"example.com/muster/internal/disk"
 	"example.com/muster/server/internal/raftstore"
 )
 
@@ -48,6 +49,10 @@ func (s logSeam) StoreLogs(entries []*raft.Log) error {
 		}
 	}
 	err := s.Log.StoreLogs(entries)
+	// Raft's own complaint is hushed, since it repeats, and a bad disk is reported elsewhere.
+	if n, odd := s.node, err != nil && s.node.opts.Disk.Report().Condition == disk.Sound; !n.refusing.Swap(odd) && odd {
+		n.opts.Logger.Error("the log takes no entries, though the disk is sound; if this lasts, restart the server", "error", err)
+	}
 	// A leader takes on its new configuration even if it could not store it.
 	if err != nil && slices.ContainsFunc(entries, func(e *raft.Log) bool { return e.Type == raft.LogConfiguration }) && s.node.leads(entries[0].Term) {
 		s.node.Halt(ErrUnsure)
