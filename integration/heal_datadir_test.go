@@ -162,3 +162,19 @@ func TestDamagedRaftDataNamesTheFileAndTheRemedy(t *testing.T) {
 	})
 	s.WaitVoters(servers...)
 }
+
+func TestALoneServerStartsFromACopyAndSaysWhatMayBeMissing(t *testing.T) {
+	t.Parallel()
+	server := harness.New(t).Servers(1)[0]
+	harness.StartReady(server)
+	server.Put("kept", "yes")
+	server.Stop()
+	original := server.DataDir + ".original"
+	if err := errors.Join(os.Rename(server.DataDir, original), os.CopyFS(server.DataDir, os.DirFS(original))); err != nil {
+		t.Fatal(err)
+	}
+	harness.StartReady(server)
+	if harness.Contains(t, server.Log(), "its latest writes may be missing"); server.Value("kept") != "yes" {
+		t.Error("the copy has lost its value")
+	}
+}

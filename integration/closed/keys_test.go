@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 
 	"example.com/muster/integration/harness"
@@ -47,6 +48,27 @@ func TestAServerKeepsTheGossipKeyWhenEncryptIsTakenAway(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A new key is how an operator ends a flood from a stolen machine.
+func TestAKeyIsInstalledWhileReadsAreOverTheirRate(t *testing.T) {
+	t.Parallel()
+	c := form(t, 3)
+	leader, followers := harness.Leader(c.servers...)
+	leader.HCL = append(slices.Clone(leader.HCL), `limits { request_limits { mode = "enforcing", read_rate = 0.01 } }`)
+	leader.WriteConfig()
+	leader.CLI("reload")
+	harness.Eventually(t, "the leader to refuse reads", func() error {
+		r := followers[0].HTTP(http.MethodGet, "/v1/kv/a?consistent", "")
+		return harness.Expect(strings.Contains(r.Body, "read_rate"), "%+v", r)
+	})
+	harness.Eventually(t, "the key to be installed", func() error {
+		r := followers[0].TryCLI("keyring", "-install", cli(t, "keygen"))
+		if strings.Contains(r.Output(), "rate limit") {
+			t.Fatal(r.Output())
+		}
+		return harness.Expect(r.Code == 0, "%s", r.Output())
+	})
 }
 
 // A rolling update would otherwise go on to stop a second server.
