@@ -28,18 +28,13 @@ func loadKeys(c *config.Config, dir *datadir.Dir, o *gossip.Options, log hclog.L
 		o.Keys.Ring, err = gossip.LoadKeyring(dir, file, c.Gossip.Key, log)
 		if err == nil && len(c.ClusterSecrets) > 0 {
 			granted = gossip.GrantKeysTo(o.Keys.Ring, dir, file)
-			granted.StartDating(c.Gossip.Key, gossip.Configured)
+			granted.StartDating(c.Gossip.Key)
 		}
 		return granted, err
 	}
 	seed := c.Gossip.Key
 	if set := secretsOf(c); set != nil {
 		seed = set[0].GossipKey()
-		// The cluster still uses the keys that this server had under encrypt.
-		if err := gossip.MoveKeyring(dir, file, grantedFile); err != nil {
-			log.Warn("cannot move the keyring that was saved while encrypt was set; it stays in use", "error", err)
-			grantedFile = file
-		}
 	}
 	if granted, err = gossip.OpenGrantedKeys(dir, grantedFile, seed); err != nil {
 		return nil, err
@@ -47,7 +42,7 @@ func loadKeys(c *config.Config, dir *datadir.Dir, o *gossip.Options, log hclog.L
 	if err := granted.Save(); err != nil {
 		log.Warn("cannot save the keyring", "error", err)
 	}
-	granted.StartDating(seed, gossip.Derived)
+	granted.StartDating(seed)
 	o.KeyringFile, o.Keys.Ring = dir.Join(grantedFile), granted.Ring
 	return granted, nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 	"time"
 
 	"example.com/muster/internal/attest"
@@ -17,26 +16,14 @@ import (
 // DateSuffix names the file beside a server's keyring that says when that last changed.
 const DateSuffix = ".date"
 
-// keysDate lets two servers whose keys differ tell which has missed a rotation.
+// keysDate lets two servers whose keys differ tell which has missed a rotation. A ring that the config gave has the zero time.
 type keysDate struct {
 	Digest  rpc.Digest
 	Changed time.Time
 }
 
-// Rank dates a ring that has never been rotated, in seconds from the zero time.
-type Rank int
-
-const (
-	// Derived is the cluster secret's first key, which only stands in until the server meets one that has another.
-	Derived Rank = iota
-	// Configured is the key that encrypt gives.
-	Configured
-)
-
-func (r Rank) date() time.Time { return time.Time{}.Add(time.Duration(r) * time.Second) }
-
-// StartDating reads the date of a server's ring. seed is the key that it would have had with nothing saved.
-func (g *GrantedKeys) StartDating(seed []byte, rank Rank) {
+// StartDating reads the date of a server's ring. seed is the key that its config gives.
+func (g *GrantedKeys) StartDating(seed []byte) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	keys := g.Ring.GetKeys()
@@ -45,10 +32,10 @@ func (g *GrantedKeys) StartDating(seed []byte, rank Rank) {
 	}
 	switch digest, seeded := attest.KeysDigest(keys), len(keys) == 1 && bytes.Equal(keys[0], seed); {
 	case seeded && digest != g.date.Digest:
-		g.date = keysDate{digest, rank.date()}
-	case !seeded && digest != g.date.Digest:
+		g.date = keysDate{Digest: digest}
+	case !seeded && (digest != g.date.Digest || g.date.Changed.IsZero()):
 		// When it changed is not known, only that it did.
-		g.date = keysDate{digest, slices.MaxFunc([]time.Time{g.date.Changed, Configured.date()}, time.Time.Compare).Add(time.Second)}
+		g.date = keysDate{digest, g.date.Changed.Add(time.Second)}
 	}
 }
 
@@ -90,15 +77,14 @@ func (g *GrantedKeys) KeepDating(ctx context.Context) error {
 	return nil
 }
 
-// TakeIfLater replaces the keys with another server's, if those changed later, if its own are only Derived, or if yield is set.
-// g may be nil.
+// TakeIfLater replaces the keys with another server's, if those changed later or if yield is set. g may be nil.
 func (g *GrantedKeys) TakeIfLater(theirs calls.DatedKeys, yield bool) error {
 	if g == nil || len(theirs.Keys) == 0 {
 		return nil
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if mine := g.dated().Changed; !yield && !theirs.Changed.After(mine) && mine.After(Derived.date()) {
+	if !yield && !theirs.Changed.After(g.dated().Changed) {
 		return nil
 	}
 	return errors.Join(g.replace(theirs.Keys), g.setDate(keysDate{attest.KeysDigest(theirs.Keys), theirs.Changed}))

@@ -32,26 +32,6 @@ func OpenGrantedKeys(dir *datadir.Dir, file string, seed []byte) (*GrantedKeys, 
 	return GrantKeysTo(ring, dir, file), err
 }
 
-// MoveKeyring puts a saved keyring and its date in the place of another. It does nothing if from holds no keys.
-func MoveKeyring(dir *datadir.Dir, from, to string) error {
-	keys, _ := readKeys(dir, from)
-	if len(keys) == 0 {
-		return nil
-	}
-	// An empty date is none. The keys go last, so that the next start repeats a move that was cut short.
-	date, _ := dir.ReadFile(from + DateSuffix)
-	data, err := json.Marshal(keys)
-	if err = errors.Join(err, dir.WriteFile(to+DateSuffix, date), dir.WriteFile(to, data)); err != nil {
-		return err
-	}
-	if err := dir.Remove(from); err != nil {
-		return err
-	}
-	// Without the keys they mean nothing.
-	_, _ = dir.Remove(from+DateSuffix), dir.Remove(from+OriginSuffix)
-	return nil
-}
-
 // GrantKeysTo lets the cluster change a ring that is saved in file.
 func GrantKeysTo(ring *memberlist.Keyring, dir *datadir.Dir, file string) *GrantedKeys {
 	return &GrantedKeys{Ring: ring, dir: dir, file: file}

@@ -116,12 +116,6 @@ func (l *link) admit() {
 // screen may amend a message, or answer it and clear its RespChan.
 func (l *link) screen(m *raft.RPC) error {
 	n := l.node
-	elect := func(term, index uint64) error {
-		if !n.mayElect(raftstore.Position{Term: term, Index: index}) {
-			return errWary
-		}
-		return nil
-	}
 	if n.running.Err() != nil {
 		return errHalted
 	}
@@ -131,9 +125,9 @@ func (l *link) screen(m *raft.RPC) error {
 	case *raft.InstallSnapshotRequest:
 		return l.screenSnapshot(m, req)
 	case *raft.RequestPreVoteRequest:
-		return elect(req.LastLogTerm, req.LastLogIndex)
+		return l.screenCandidate(&req.RPCHeader, raftstore.Position{Term: req.LastLogTerm, Index: req.LastLogIndex})
 	case *raft.RequestVoteRequest:
-		return elect(req.LastLogTerm, req.LastLogIndex)
+		return l.screenCandidate(&req.RPCHeader, raftstore.Position{Term: req.LastLogTerm, Index: req.LastLogIndex})
 	case *raft.TimeoutNowRequest:
 		// Release 0.1.0 sends its address in place of the term.
 		term, err := strconv.ParseUint(string(req.Addr), 10, 64)
@@ -151,6 +145,20 @@ func (l *link) screen(m *raft.RPC) error {
 		if n.Unfit() || !n.mayElect(n.opts.Store.End()) {
 			return errUnfit
 		}
+	}
+	return nil
+}
+
+func (l *link) screenCandidate(from *raft.RPCHeader, end raftstore.Position) error {
+	n := l.node
+	if !n.mayElect(end) {
+		return errWary
+	}
+	// Raft refuses a candidate that it does not know as a voter. But one with a longer log may have become a voter in the part that
+	// this server lacks, and be the only one that can win. Raft reads the ID for that check alone: the vote goes to the address.
+	voters := n.Voters()
+	if len(voters) > 0 && !slices.Contains(voters, string(from.ID)) && end.Compare(n.opts.Store.End()) > 0 && n.opts.Trial.Has(GuardNewVoter) {
+		from.ID = []byte(voters[0])
 	}
 	return nil
 }

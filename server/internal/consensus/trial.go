@@ -32,6 +32,8 @@ const (
 	GuardVote
 	// GuardCandidate makes a candidate forget a leader that has gone.
 	GuardCandidate
+	// GuardNewVoter lets a server vote for one whose promotion it has missed.
+	GuardNewVoter
 	// GuardDeadline ends the writes of a leader that commits nothing.
 	GuardDeadline
 	// GuardBytes compacts the log by its size.

@@ -50,6 +50,7 @@ func TestBrokenVariantsAreCaught(t *testing.T) {
 		"an emptied file passes for a new one":   {without: consensus.GuardEmptied, episode: (*world).emptiedFile, prepare: calm},
 		"a snapshot is sent unchecked":           {without: consensus.GuardTransit, episode: (*world).rotInTransit, prepare: snapshotOften, want: "rot has spread"},
 		"a rotten leader counts only the others": {without: consensus.GuardRotVote, episode: (*world).rottenLeader, servers: 5, prepare: snapshotOften, want: "did not resume"},
+		"a missed promotion costs a vote":        {without: consensus.GuardNewVoter, episode: (*world).missedPromotion, servers: 5, want: "takes no writes", prepare: calm},
 		"a write has no deadline":                {without: consensus.GuardDeadline, episode: (*world).fullFollowers, want: "waited for"},
 		"health needs no commit":                 {without: consensus.GuardHealth, episode: (*world).fullFollowers, want: "health was green"},
 		"a leader with a bad disk stays":         {without: consensus.GuardYield, episode: (*world).badLeader, prepare: calm, want: "did not resume"},

@@ -24,28 +24,27 @@ func (w *world) expectWrites() {
 	}
 }
 
-// majorityRuns is false if, say, one of a bare majority is mending itself, and its old raft ID still counts as a voter.
+// majorityRuns counts the voters that the longest log names. It is false if, say, one of a bare majority is mending itself,
+// and its old raft ID still counts.
 func (w *world) majorityRuns() bool {
-	running := map[string][]string{}
+	var running, voters []string
+	var longest uint64
 	for _, h := range w.hosts {
-		if p := h.running(); p != nil {
-			running[p.replica.ID()] = p.replica.Voters()
+		if p := h.running(); p != nil && p.replica.Raft() != nil {
+			if running = append(running, p.replica.ID()); p.replica.Raft().LastIndex() > longest {
+				longest, voters = p.replica.Raft().LastIndex(), p.replica.Voters()
+			}
 		}
 	}
-	for _, voters := range running {
-		absent := slices.DeleteFunc(slices.Clone(voters), func(id string) bool { return running[id] != nil })
-		if 2*len(absent) >= len(voters) {
-			return false
-		}
-	}
-	return true
+	absent := slices.DeleteFunc(slices.Clone(voters), func(id string) bool { return slices.Contains(running, id) })
+	return 2*len(absent) < len(voters)
 }
 
-// bareMajority loses a minority for good, in the midst of hand-overs and mishaps.
+// bareMajority loses a minority for good, in the midst of hand-overs, removals and mishaps.
 func (w *world) bareMajority(context.Context) {
 	revive := func() {}
 	handOver := func() func() { return w.handOver(w.target()) }
-	w.turmoil(handOver, handOver, func() func() {
+	w.turmoil(handOver, pick(w.plan, handOver, w.removePeer), func() func() {
 		revive = all(w.minority(w.target()), pick(w.plan, w.crash, func(h *host) func() { return w.losePower(h) }))
 		return func() {}
 	})
@@ -77,4 +76,26 @@ func (w *world) lostHandOver(ctx context.Context) {
 	w.expectWrites()
 	revive()
 	restart()
+}
+
+// missedPromotion leaves the longest log to a server that another of a bare majority does not know as a voter. That takes five servers.
+func (w *world) missedPromotion(ctx context.Context) {
+	leader, promoted, unaware := w.cast()
+	r, id := leader.process.Load().replica, promoted.process.Load().replica.ID()
+	heal := w.isolate(promoted)
+	w.tell("remove %s from raft: %v", promoted.name, r.Remove(ctx, id))
+	w.wait(100*time.Millisecond, 300*time.Millisecond)
+	restart := w.crash(unaware)
+	heal()
+	for began := time.Now(); !slices.Contains(r.Voters(), id) && time.Since(began) < 10*time.Second; {
+		time.Sleep(100 * time.Millisecond)
+	}
+	gone := w.minority(leader, promoted, unaware)
+	lagging := all(w.others(append(gone, promoted, unaware)...), w.crash)
+	w.wait(300*time.Millisecond, time.Second)
+	revive := all(gone, w.crash)
+	restart()
+	lagging()
+	w.expectWrites()
+	revive()
 }
