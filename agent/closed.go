@@ -18,7 +18,6 @@ import (
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/notify"
 	"example.com/muster/internal/pki"
-	"example.com/muster/internal/standing"
 	"example.com/muster/internal/tlsconf"
 	"example.com/muster/server"
 )
@@ -97,14 +96,12 @@ func (a *Agent) dialer(pool *gossip.Pool) func(context.Context, netip.AddrPort, 
 	case a.lanKeys == nil:
 		return pool.Join
 	}
-	keys := &autoconfig.ServerKeys{Finder: finderOf(a.config, a.tls), LAN: a.lanKeys, WAN: a.wanKeys, Pool: pool, Logger: a.log.Named("gossip"), Settled: func() bool {
-		st := a.node.Standing()
-		voters, _ := a.server.Voters()
-		return st.Leader != "" && st.ServersAlive > voters/2
-	}}
+	keys := &autoconfig.ServerKeys{
+		Finder: finderOf(a.config, a.tls), LAN: a.lanKeys, WAN: a.wanKeys, Pool: pool, Settled: a.server.SettledOnLAN, Logger: a.log.Named("gossip"),
+	}
 	if pool != a.node.LAN() {
 		keys.LAN, keys.Finder.WAN, keys.Finder.Allowed = nil, true, a.config.Gossip.AllowedWAN
-		keys.Settled = func() bool { return a.server.WANStanding().Phase == standing.Joined }
+		keys.Settled, keys.Primary = a.server.SettledOnWAN, a.config.Datacenter == a.config.PrimaryDatacenter
 	}
 	return keys.Join
 }

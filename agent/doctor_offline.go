@@ -124,7 +124,7 @@ func copyDataDir(path string) (*datadir.Dir, checklist.Check) {
 	}
 	for _, name := range []string{
 		datadir.NodeIDFile, lanKeyringFile, lanKeyringFile + gossip.OriginSuffix, lanMemoryFile, wanKeyringFile, wanKeyringFile + gossip.OriginSuffix, wanMemoryFile,
-		autoconfig.StateFile, autoconfig.KeyringFile, autoconfig.WANKeyringFile,
+		autoconfig.StateFile, autoconfig.KeyringFile,
 	} {
 		if data, err := os.ReadFile(filepath.Join(path, name)); err == nil {
 			_ = saved.WriteFile(name, data)

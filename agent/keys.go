@@ -19,30 +19,34 @@ func loadKeys(c *config.Config, dir *datadir.Dir, o *gossip.Options, log hclog.L
 	if c.Gossip.DisableKeyringFile {
 		dir = datadir.Memory()
 	}
-	file, grantedFile := lanKeyringFile, autoconfig.KeyringFile
+	// A server has one file for each pool, so that its keys and their date outlast the coming and going of encrypt.
+	file, first, secrets := lanKeyringFile, c.Gossip.Key, secretsOf(c)
 	if o.WAN {
-		file, grantedFile = wanKeyringFile, autoconfig.WANKeyringFile
+		file = wanKeyringFile
+	} else if c.AutoConfig.Enabled {
+		file = autoconfig.KeyringFile
 	}
+	o.KeyringFile = dir.Join(file)
 	if !keysAreGranted(c) {
-		o.KeyringFile = dir.Join(file)
-		o.Keys.Ring, err = gossip.LoadKeyring(dir, file, c.Gossip.Key, log)
-		if err == nil && len(c.ClusterSecrets) > 0 {
+		o.Keys.Ring, err = gossip.LoadKeyring(dir, file, first, log)
+		if err == nil && secrets != nil {
 			granted = gossip.GrantKeysTo(o.Keys.Ring, dir, file)
-			granted.StartDating(c.Gossip.Key)
+			granted.StartDating(first, true)
 		}
 		return granted, err
 	}
-	seed := c.Gossip.Key
-	if set := secretsOf(c); set != nil {
-		seed = set[0].GossipKey()
+	if secrets != nil {
+		first = secrets[0].GossipKey()
 	}
-	if granted, err = gossip.OpenGrantedKeys(dir, grantedFile, seed); err != nil {
+	if granted, err = gossip.OpenGrantedKeys(dir, file, first); err != nil {
 		return nil, err
 	}
 	if err := granted.Save(); err != nil {
 		log.Warn("cannot save the keyring", "error", err)
 	}
-	granted.StartDating(seed)
-	o.KeyringFile, o.Keys.Ring = dir.Join(grantedFile), granted.Ring
+	if secrets != nil {
+		granted.StartDating(first, false)
+	}
+	o.Keys.Ring = granted.Ring
 	return granted, nil
 }

@@ -50,14 +50,6 @@ func (s *Server) namesakes(node string) []gossip.Member {
 	return members
 }
 
-func (s *Server) serverKeys(context.Context, rpc.Origin, rpc.None) (rings calls.Keyrings, _ error) {
-	// Without both settings, anybody can pass for a server.
-	if s.opts.OwnKeys == nil || !s.opts.TLS.RequireServerCert() {
-		return rings, rpc.Errorf(rpc.Denied, "Permission denied: a server shares its gossip keys only with a cluster secret, verify_incoming and verify_server_hostname")
-	}
-	return s.opts.OwnKeys(), nil
-}
-
 // checkRotation keeps a rotation from handing the new key to a node that it is meant to shut out.
 // It asks the leader too, since this server's state lags, and after a restart may be as old as its last snapshot.
 func (s *Server) checkRotation(ctx context.Context, token string) error {

@@ -12,6 +12,7 @@ import (
 	"example.com/muster/internal/gossip"
 	"example.com/muster/internal/model"
 	"example.com/muster/internal/rpc"
+	"example.com/muster/internal/standing"
 	"example.com/muster/server/dispatch"
 )
 
@@ -78,3 +79,25 @@ func (s *Server) poolKeyring(pool *gossip.Pool, q calls.KeyringRequest) ([]model
 	}
 	return []model.Keyring{ring}, nil
 }
+
+func (s *Server) serverKeys(context.Context, rpc.Origin, rpc.None) (rings calls.Keyrings, _ error) {
+	// Without both settings, anybody can pass for a server.
+	if s.opts.OwnKeys == nil || !s.opts.TLS.RequireServerCert() {
+		return rings, rpc.Errorf(rpc.Denied, "Permission denied: a server shares its gossip keys only with a cluster secret, verify_incoming and verify_server_hostname")
+	}
+	rings = s.opts.OwnKeys()
+	rings.LAN.Settled = s.SettledOnLAN()
+	// The primary datacenter needs no other to be right.
+	rings.WAN.Settled = s.wan != nil && (s.SettledOnWAN() || (rings.LAN.Settled && s.datacenter == s.opts.ACL.PrimaryDatacenter))
+	return rings, nil
+}
+
+// SettledOnLAN reports that this server gossips with a working cluster, whose keys are then the right ones.
+func (s *Server) SettledOnLAN() bool {
+	st := s.clusterStanding()
+	voters, _ := s.Voters()
+	return st.Leader != "" && st.ServersAlive > voters/2
+}
+
+// SettledOnWAN reports that it gossips with another datacenter.
+func (s *Server) SettledOnWAN() bool { return s.WANStanding().Phase == standing.Joined }

@@ -50,6 +50,39 @@ func TestAServerKeepsTheGossipKeyWhenEncryptIsTakenAway(t *testing.T) {
 	}
 }
 
+func TestAStrayEncryptIsUndoneByTakingItAway(t *testing.T) {
+	t.Parallel()
+	c := form(t, 3)
+	odd, other := c.servers[2], c.servers[1]
+	key, usual := primaryKey(t, odd, 3), odd.HCL
+	odd.Stop()
+	odd.HCL = append(slices.Clone(usual), fmt.Sprintf("encrypt = %q", cli(t, "keygen")))
+	refused(odd.Start(), "key_mismatch", "different gossip key")
+	other.Stop()
+	other.Start().WaitReady()
+	odd.Stop()
+	odd.HCL = usual
+	if odd.Start().WaitReady(); primaryKey(t, odd, 3) != key {
+		t.Error("the stray key has spread")
+	}
+}
+
+func TestANewDatacenterFollowsAKeyThatWasNeverRotated(t *testing.T) {
+	t.Parallel()
+	c, _ := keyed(t, 1, cli(t, "keygen"))
+	far := c.Server("far", 1, brisk, fmt.Sprintf("datacenter = \"dc2\"\nprimary_datacenter = \"dc1\"\ncluster_secret_file = %q", c.file))
+	far.Token = c.token
+	// It founds its own cluster first, and so is no newcomer.
+	far.Start().WaitReady()
+	far.Stop()
+	far.HCL = append(far.HCL, fmt.Sprintf("retry_join_wan = [%q]", c.servers[0].IP))
+	far.Start()
+	harness.Eventually(t, "it to federate", func() error {
+		r, err := far.TryHTTP(http.MethodPut, "/v1/kv/a?dc=dc1", "")
+		return harness.Expect(r.Status == http.StatusOK, "%d %s %v", r.Status, r.Body, err)
+	})
+}
+
 // A new key is how an operator ends a flood from a stolen machine.
 func TestAKeyIsInstalledWhileReadsAreOverTheirRate(t *testing.T) {
 	t.Parallel()

@@ -104,6 +104,8 @@ type Keyrings struct{ LAN, WAN DatedKeys }
 type DatedKeys struct {
 	Keys    [][]byte
 	Changed time.Time
+	// Settled says that the server's place in the pool shows these to be the right ones.
+	Settled bool
 }
 
 // JoinTokenRequest describes a join token to make.

@@ -16,27 +16,38 @@ import (
 // DateSuffix names the file beside a server's keyring that says when that last changed.
 const DateSuffix = ".date"
 
-// keysDate lets two servers whose keys differ tell which has missed a rotation. A ring that the config gave has the zero time.
+// keysDate lets two servers whose keys differ tell which has missed a rotation. A ring that was never rotated has the zero time.
 type keysDate struct {
 	Digest  rpc.Digest
 	Changed time.Time
 }
 
-// StartDating reads the date of a server's ring. seed is the key that its config gives.
-func (g *GrantedKeys) StartDating(seed []byte) {
+// StartDating reads the date of a server's ring. first is the key that it would start from with nothing saved,
+// and chosen says that the operator gave that key.
+func (g *GrantedKeys) StartDating(first []byte, chosen bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	keys := g.Ring.GetKeys()
+	g.first, g.chosen = first, chosen
 	if data, err := g.dir.ReadFile(g.file + DateSuffix); err != nil || json.Unmarshal(data, &g.date) != nil {
 		g.date = keysDate{}
 	}
-	switch digest, seeded := attest.KeysDigest(keys), len(keys) == 1 && bytes.Equal(keys[0], seed); {
-	case seeded && digest != g.date.Digest:
-		g.date = keysDate{Digest: digest}
-	case !seeded && (digest != g.date.Digest || g.date.Changed.IsZero()):
-		// When it changed is not known, only that it did.
-		g.date = keysDate{digest, g.date.Changed.Add(time.Second)}
+	keys := g.Ring.GetKeys()
+	date := keysDate{Digest: attest.KeysDigest(keys)}
+	if date.Digest == g.date.Digest {
+		return
 	}
+	// An earlier encrypt setting may have left its key here.
+	if origin, _ := g.dir.ReadFile(g.file + OriginSuffix); !g.onlyFirst() && (len(keys) != 1 || !bytes.Equal(origin, originOf(keys[0]))) {
+		// When it changed is not known, only that it did.
+		date.Changed = g.date.Changed.Add(time.Second)
+	}
+	// A date that is lost is made up again at the next start.
+	_ = g.setDate(date)
+}
+
+func (g *GrantedKeys) onlyFirst() bool {
+	keys := g.Ring.GetKeys()
+	return len(keys) == 1 && bytes.Equal(keys[0], g.first)
 }
 
 // Dated returns the keys and when they last changed. g may be nil.
@@ -77,14 +88,31 @@ func (g *GrantedKeys) KeepDating(ctx context.Context) error {
 	return nil
 }
 
-// TakeIfLater replaces the keys with another server's, if those changed later or if yield is set. g may be nil.
-func (g *GrantedKeys) TakeIfLater(theirs calls.DatedKeys, yield bool) error {
+// Footing is how a server stands to another whose keys differ.
+type Footing int
+
+// A rotation that this server has missed is taken on any footing.
+const (
+	// Equal takes nothing else.
+	Equal Footing = iota
+	// Founder is for two servers with no cluster. It gives up a key that only an earlier config gave.
+	Founder
+	// Outsider is for a server whose peer is settled while it is not. It gives up a key that nobody chose or rotated to.
+	Outsider
+	// Newcomer is for a server with no cluster whose peer has one. It gives up any keys.
+	Newcomer
+)
+
+// Consider replaces the keys with another server's, if the footing or their date calls for it. g may be nil.
+func (g *GrantedKeys) Consider(theirs calls.DatedKeys, footing Footing) error {
 	if g == nil || len(theirs.Keys) == 0 {
 		return nil
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !yield && !theirs.Changed.After(g.dated().Changed) {
+	mine := g.dated().Changed
+	unclaimed := mine.IsZero() && !g.chosen && (footing == Outsider || (footing == Founder && !g.onlyFirst()))
+	if footing != Newcomer && !unclaimed && !theirs.Changed.After(mine) {
 		return nil
 	}
 	return errors.Join(g.replace(theirs.Keys), g.setDate(keysDate{attest.KeysDigest(theirs.Keys), theirs.Changed}))

@@ -20,6 +20,9 @@ type GrantedKeys struct {
 
 	mu   sync.Mutex
 	date keysDate
+	// first and chosen are those of StartDating.
+	first  []byte
+	chosen bool
 }
 
 // OpenGrantedKeys returns the saved keyring or, if there is none that can be read, one with seed alone. seed may be nil.

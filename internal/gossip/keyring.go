@@ -33,8 +33,7 @@ func LoadKeyring(dir *datadir.Dir, file string, configured []byte, log hclog.Log
 		}
 		return nil, nil
 	}
-	sum := sha256.Sum256(configured)
-	origin, originFile := []byte(hex.EncodeToString(sum[:8])), file+OriginSuffix
+	origin, originFile := originOf(configured), file+OriginSuffix
 	lastOrigin, _ := dir.ReadFile(originFile)
 	known := slices.ContainsFunc(saved, func(k []byte) bool { return bytes.Equal(k, configured) })
 	switch {
@@ -62,6 +61,11 @@ func LoadKeyring(dir *datadir.Dir, file string, configured []byte, log hclog.Log
 		log.Warn("cannot save the keyring", "error", err)
 	}
 	return ring, nil
+}
+
+func originOf(key []byte) []byte {
+	sum := sha256.Sum256(key)
+	return hex.AppendEncode(nil, sum[:8])
 }
 
 func readKeys(dir *datadir.Dir, file string) ([][]byte, error) {

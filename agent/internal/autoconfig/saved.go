@@ -16,9 +16,8 @@ import (
 
 // The files, in the data directory.
 const (
-	StateFile      = "auto-config/state.json"
-	KeyringFile    = "auto-config/keyring"
-	WANKeyringFile = "auto-config/keyring-wan"
+	StateFile   = "auto-config/state.json"
+	KeyringFile = "auto-config/keyring"
 	// CAFile holds the certificate of the clients' CA, for programs that call this agent over HTTPS.
 	CAFile = "auto-config/ca.pem"
 )

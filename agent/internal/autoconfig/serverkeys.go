@@ -21,10 +21,12 @@ type ServerKeys struct {
 	Pool     *gossip.Pool
 	// Settled reports that this server gossips with a working cluster, whose keys are then the right ones.
 	Settled func() bool
+	// Primary is set for the WAN dials of the primary datacenter, whose keys the others follow.
+	Primary bool
 	Logger  hclog.Logger
 }
 
-// Join is the pool's Join. If the keys differ and the peer's have changed more lately, it takes those and tries again.
+// Join is the pool's Join. If the keys differ and the peer's have the better claim, it takes those and tries again.
 func (k *ServerKeys) Join(ctx context.Context, addr netip.AddrPort, onlyCluster string) gossip.Contact {
 	contact := k.Pool.Join(ctx, addr, onlyCluster)
 	if contact.Fault == nil || contact.Fault.Code != fault.KeyMismatch || k.Settled() {
@@ -49,13 +51,25 @@ func (k *ServerKeys) Join(ctx context.Context, addr netip.AddrPort, onlyCluster 
 	if err != nil {
 		return contact
 	}
-	yield := self.Cluster == "" && server.ClusterID != ""
-	if err := errors.Join(k.LAN.TakeIfLater(theirs.LAN, yield), k.WAN.TakeIfLater(theirs.WAN, yield)); err != nil {
+	own, peer := k.WAN, theirs.WAN
+	if k.LAN != nil {
+		own, peer = k.LAN, theirs.LAN
+	}
+	footing := gossip.Equal
+	switch {
+	case self.Cluster == "" && server.ClusterID != "":
+		footing = gossip.Newcomer
+	case self.Cluster == "":
+		footing = gossip.Founder
+	case peer.Settled && !k.Primary:
+		footing = gossip.Outsider
+	}
+	if err := errors.Join(k.LAN.Consider(theirs.LAN, footing), k.WAN.Consider(theirs.WAN, footing)); err != nil {
 		k.Logger.Warn("the gossip keys are not all in place", "error", err)
 	}
 	if contact = k.Pool.Join(ctx, addr, onlyCluster); contact.Fault == nil {
 		k.Logger.Info("took the gossip keys that another server uses", "from", server.RPC.String())
-	} else if contact.Fault.Code == fault.KeyMismatch {
+	} else if contact.Fault.Code == fault.KeyMismatch && !own.Dated().Changed.Equal(peer.Changed) {
 		contact.Fault.Hint = "wait: the server whose keys are older takes the other's, when its own retry_join reaches it"
 	}
 	return contact
