@@ -120,6 +120,9 @@ func (n *Node) Signal(sig os.Signal) {
 	if err := n.cmd.Process.Signal(sig); err != nil {
 		n.T.Fatalf("signalling %s: %v", n.Name, err)
 	}
+	if err := awaitEffect(n.cmd.Process, sig); err != nil {
+		n.T.Fatalf("waiting for %s to be suspended: %v", n.Name, err)
+	}
 }
 
 // Wait returns the exit code once the process has ended.
