@@ -104,7 +104,7 @@ func (p *pilot) remove(id, why string) {
 		return
 	}
 	name := p.peers.Describe(id)
-	if err := p.node.Reconfigure(p.term, consensus.Remove, id); err != nil {
+	if err := p.takeOut(p.term, p.node, id); err != nil {
 		p.log.Warn("cannot remove a server from raft", "server", name, "error", err)
 		return
 	}

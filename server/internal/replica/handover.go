@@ -86,9 +86,21 @@ func (r *Replica) Leaving() bool { return r.leaving.Load() }
 // Remove takes a server out of raft.
 func (r *Replica) Remove(ctx context.Context, id string) error {
 	if n := r.node(); n != nil && n.Leading() {
-		return n.Reconfigure(ctx, consensus.Remove, id)
+		return r.takeOut(ctx, n, id)
 	}
 	return rpc.ErrNoLeader
+}
+
+// takeOut first asks the voters that would be left, since gossip is seconds late with a death. A removal counts from when it is
+// stored, so one that cannot be committed leaves the cluster short of a vote until it can.
+func (r *Replica) takeOut(ctx context.Context, n *consensus.Node, id string) error {
+	if voters := n.Voters(); slices.Contains(voters, id) {
+		rest := slices.DeleteFunc(voters, func(v string) bool { return v == id })
+		if answers := consensus.Gather(ctx, time.Second, rest, "", r.ping); len(rest) > 0 && len(answers) <= len(rest)/2 {
+			return rpc.Errorf(rpc.Conflict, "only %d of the %d voters that would be left answer, which is no majority; bring the others back, or remove them first", len(answers), len(rest))
+		}
+	}
+	return n.Reconfigure(ctx, consensus.Remove, id)
 }
 
 // RollCall splits the voters, in order of ID, by whether they are in reach and taking part.

@@ -5,7 +5,10 @@ package sim
 import (
 	"context"
 	"slices"
+	"testing"
 	"time"
+
+	"example.com/muster/internal/rpc"
 )
 
 // Other episodes mend every fault before the cluster must work again, and a server that returns can end a deadlock
@@ -98,4 +101,22 @@ func (w *world) missedPromotion(ctx context.Context) {
 	lagging()
 	w.expectWrites()
 	revive()
+}
+
+// The removed server would hold the longest log and have no vote in it, so that it and the dead one could not elect anybody.
+func TestNoServerIsRemovedJustAfterAnotherHasDied(t *testing.T) {
+	remove := func(w *world, ctx context.Context) {
+		leader, dead, other := w.cast()
+		restart := w.losePower(dead)
+		if err := leader.process.Load().replica.Remove(ctx, other.process.Load().replica.ID()); !rpc.Is(err, rpc.Conflict) {
+			w.fail("the removal ended with %v", err)
+		}
+		revive := w.crash(leader)
+		restart()
+		w.expectWrites()
+		revive()
+	}
+	if _, err := (schedule{seed: 1, servers: 3, episodes: []episode{remove}, prepare: calm}).run(t); err != nil {
+		t.Error(err)
+	}
 }
