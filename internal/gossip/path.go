@@ -90,7 +90,13 @@ func (p *Pool) checkPath(ctx context.Context) *fault.Fault {
 		return nil
 	}
 	firstCtx, cancel := context.WithTimeout(ctx, callBackWait+time.Second)
-	first := p.AskCallBack(firstCtx, peers[0])
+	a, f := p.greeter.ask(firstCtx, peers[0].Addr, question{Purpose: toCallBack, From: p.card()})
+	first := a.CallBack
+	// A server that has restarted answers probes as before, and knows nobody. If all have, the leader would soon
+	// take this agent for gone, before memberlist's own exchange might happen to reach one of them.
+	if f == nil && first == nil && peers[0].Server {
+		p.Join(firstCtx, peers[0].Addr, ClusterID(p.Cluster()))
+	}
 	cancel()
 	if (first == nil && p.pathFault.Load() == nil) || (first != nil && first.ok()) {
 		return nil
