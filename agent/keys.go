@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"bytes"
+
 	"github.com/hashicorp/go-hclog"
 
 	"example.com/muster/agent/config"
@@ -27,7 +29,9 @@ func loadKeys(c *config.Config, dir *datadir.Dir, o *gossip.Options, log hclog.L
 		file = autoconfig.KeyringFile
 	}
 	o.KeyringFile = dir.Join(file)
-	if !keysAreGranted(c) {
+	chosen := !keysAreGranted(c)
+	// With a secret, an old config must not bring back a key that was rotated away.
+	if chosen && (secrets == nil || !gossip.Rotated(dir, file)) {
 		o.Keys.Ring, err = gossip.LoadKeyring(dir, file, first, log)
 		if err == nil && secrets != nil {
 			granted = gossip.GrantKeysTo(o.Keys.Ring, dir, file)
@@ -35,17 +39,20 @@ func loadKeys(c *config.Config, dir *datadir.Dir, o *gossip.Options, log hclog.L
 		}
 		return granted, err
 	}
-	if secrets != nil {
+	if secrets != nil && !chosen {
 		first = secrets[0].GossipKey()
 	}
 	if granted, err = gossip.OpenGrantedKeys(dir, file, first); err != nil {
 		return nil, err
 	}
+	if chosen && !bytes.Equal(granted.Ring.GetPrimaryKey(), first) {
+		log.Warn("encrypt is ignored, since the keys have been rotated; remove it, and change keys with 'agent keyring'")
+	}
 	if err := granted.Save(); err != nil {
 		log.Warn("cannot save the keyring", "error", err)
 	}
 	if secrets != nil {
-		granted.StartDating(first, false)
+		granted.StartDating(first, chosen)
 	}
 	o.Keys.Ring = granted.Ring
 	return granted, nil

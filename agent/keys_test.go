@@ -27,16 +27,17 @@ func TestAServersKeysOverTheLifeOfItsConfig(t *testing.T) {
 		yields  gossip.Footing
 		rotated bool
 	}{
-		"born closed":                       {history: "- -", want: "-", yields: gossip.Outsider},
-		"a chosen key":                      {history: "k k", want: "k", yields: gossip.Newcomer},
-		"encrypt is removed":                {history: "k! k - -", want: "k", yields: gossip.Founder},
-		"as the secret comes":               {history: "k! -", want: "k", yields: gossip.Founder},
-		"and removed after a rotation":      {history: "k >n -", want: "n", yields: gossip.Newcomer, rotated: true},
-		"and rolled back":                   {history: "k >n - k -", want: "n", yields: gossip.Newcomer, rotated: true},
-		"encrypt names the rotated key":     {history: "- >n n", want: "n", yields: gossip.Newcomer, rotated: true},
-		"a stray key gets no date":          {history: "- >n x -", want: "x", yields: gossip.Founder},
-		"nor does one that had no secret":   {history: "- >n x! -", want: "x", yields: gossip.Founder},
-		"a rotation from before the secret": {history: "k! >n k -", want: "n", yields: gossip.Newcomer, rotated: true},
+		"born closed":                         {history: "- -", want: "-", yields: gossip.Outsider},
+		"a chosen key":                        {history: "k k", want: "k", yields: gossip.Newcomer},
+		"encrypt is removed":                  {history: "k! k - -", want: "k", yields: gossip.Founder},
+		"as the secret comes":                 {history: "k! -", want: "k", yields: gossip.Founder},
+		"and removed after a rotation":        {history: "k >n -", want: "n", yields: gossip.Newcomer, rotated: true},
+		"and rolled back":                     {history: "k >n - k -", want: "n", yields: gossip.Newcomer, rotated: true},
+		"encrypt names the rotated key":       {history: "- >n n", want: "n", yields: gossip.Newcomer, rotated: true},
+		"a stray key undoes no rotation":      {history: "- >n x -", want: "n", yields: gossip.Newcomer, rotated: true},
+		"one without the secret gets no date": {history: "- >n x! -", want: "x", yields: gossip.Founder},
+		"a key that was removed elsewhere":    {history: "- >n k", want: "n", yields: gossip.Newcomer, rotated: true},
+		"a rotation from before the secret":   {history: "k! >n k -", want: "n", yields: gossip.Newcomer, rotated: true},
 	} {
 		c, dir := config.Default(), datadir.Memory()
 		var keys *gossip.GrantedKeys

@@ -60,9 +60,30 @@ func TestAStrayEncryptIsUndoneByTakingItAway(t *testing.T) {
 	refused(odd.Start(), "key_mismatch", "different gossip key")
 	other.Stop()
 	other.Start().WaitReady()
+	// The one server that is left to ask is not settled without this one.
+	other.Stop()
 	odd.Stop()
 	odd.HCL = usual
-	if odd.Start().WaitReady(); primaryKey(t, odd, 3) != key {
+	odd.Start().WaitReady()
+	if other.Start().WaitReady(); primaryKey(t, odd, 3) != key {
+		t.Error("the stray key has spread")
+	}
+}
+
+func TestANewcomerTakesNoStrayKey(t *testing.T) {
+	t.Parallel()
+	key := cli(t, "keygen")
+	c, _ := keyed(t, 3, key)
+	odd := c.servers[2]
+	late := c.Node("late", odd.HCL...)
+	late.Token, late.RetryJoin = c.token, harness.Addrs(odd)
+	odd.Stop()
+	odd.HCL = append(slices.Clone(odd.HCL), fmt.Sprintf("encrypt = %q", cli(t, "keygen")))
+	refused(odd.Start(), "key_mismatch", "different gossip key")
+	refused(late.Start(), "key_mismatch", "different gossip key")
+	odd.Stop()
+	odd.HCL = late.HCL
+	if harness.StartReady(odd); primaryKey(t, odd, 4) != key {
 		t.Error("the stray key has spread")
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"example.com/muster/internal/attest"
 	"example.com/muster/internal/calls"
+	"example.com/muster/internal/datadir"
 	"example.com/muster/internal/notify"
 	"example.com/muster/internal/rpc"
 )
@@ -27,17 +28,14 @@ type keysDate struct {
 func (g *GrantedKeys) StartDating(first []byte, chosen bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.first, g.chosen = first, chosen
-	if data, err := g.dir.ReadFile(g.file + DateSuffix); err != nil || json.Unmarshal(data, &g.date) != nil {
-		g.date = keysDate{}
-	}
+	g.first, g.chosen, g.date = first, chosen, readDate(g.dir, g.file)
 	keys := g.Ring.GetKeys()
 	date := keysDate{Digest: attest.KeysDigest(keys)}
 	if date.Digest == g.date.Digest {
 		return
 	}
 	// An earlier encrypt setting may have left its key here.
-	if origin, _ := g.dir.ReadFile(g.file + OriginSuffix); !g.onlyFirst() && (len(keys) != 1 || !bytes.Equal(origin, originOf(keys[0]))) {
+	if origin, _ := g.dir.ReadFile(g.file + OriginSuffix); !g.onlyFirst(keys) && (len(keys) != 1 || !bytes.Equal(origin, originOf(keys[0]))) {
 		// When it changed is not known, only that it did.
 		date.Changed = g.date.Changed.Add(time.Second)
 	}
@@ -45,9 +43,22 @@ func (g *GrantedKeys) StartDating(first []byte, chosen bool) {
 	_ = g.setDate(date)
 }
 
-func (g *GrantedKeys) onlyFirst() bool {
-	keys := g.Ring.GetKeys()
+func (g *GrantedKeys) onlyFirst(keys [][]byte) bool {
 	return len(keys) == 1 && bytes.Equal(keys[0], g.first)
+}
+
+func readDate(dir *datadir.Dir, file string) (date keysDate) {
+	if data, err := dir.ReadFile(file + DateSuffix); err != nil || json.Unmarshal(data, &date) != nil {
+		return keysDate{}
+	}
+	return date
+}
+
+// Rotated reports whether file holds a ring that is known to have been rotated.
+func Rotated(dir *datadir.Dir, file string) bool {
+	keys, _ := readKeys(dir, file)
+	date := readDate(dir, file)
+	return len(keys) > 0 && date.Digest == attest.KeysDigest(keys) && !date.Changed.IsZero()
 }
 
 // Dated returns the keys and when they last changed. g may be nil.
@@ -91,15 +102,15 @@ func (g *GrantedKeys) KeepDating(ctx context.Context) error {
 // Footing is how a server stands to another whose keys differ.
 type Footing int
 
-// A rotation that this server has missed is taken on any footing.
+// On any footing a server takes a rotation that it has missed, and its own first key in place of one that an earlier config left.
 const (
 	// Equal takes nothing else.
 	Equal Footing = iota
-	// Founder is for two servers with no cluster. It gives up a key that only an earlier config gave.
+	// Founder is for a server with no cluster. It gives up a key that an earlier config left, for any other.
 	Founder
 	// Outsider is for a server whose peer is settled while it is not. It gives up a key that nobody chose or rotated to.
 	Outsider
-	// Newcomer is for a server with no cluster whose peer has one. It gives up any keys.
+	// Newcomer is an Outsider with no cluster. It gives up any keys.
 	Newcomer
 )
 
@@ -111,7 +122,8 @@ func (g *GrantedKeys) Consider(theirs calls.DatedKeys, footing Footing) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	mine := g.dated().Changed
-	unclaimed := mine.IsZero() && !g.chosen && (footing == Outsider || (footing == Founder && !g.onlyFirst()))
+	leftOver := !g.onlyFirst(g.Ring.GetKeys()) && (footing == Founder || g.onlyFirst(theirs.Keys))
+	unclaimed := mine.IsZero() && !g.chosen && (footing == Outsider || leftOver)
 	if footing != Newcomer && !unclaimed && !theirs.Changed.After(mine) {
 		return nil
 	}

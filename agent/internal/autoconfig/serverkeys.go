@@ -56,12 +56,12 @@ func (k *ServerKeys) Join(ctx context.Context, addr netip.AddrPort, onlyCluster 
 		own, peer = k.LAN, theirs.LAN
 	}
 	footing := gossip.Equal
-	switch {
-	case self.Cluster == "" && server.ClusterID != "":
+	switch follows := peer.Settled && !k.Primary; {
+	case follows && self.Cluster == "":
 		footing = gossip.Newcomer
 	case self.Cluster == "":
 		footing = gossip.Founder
-	case peer.Settled && !k.Primary:
+	case follows:
 		footing = gossip.Outsider
 	}
 	if err := errors.Join(k.LAN.Consider(theirs.LAN, footing), k.WAN.Consider(theirs.WAN, footing)); err != nil {
