@@ -33,7 +33,7 @@ func TestAClientTellsARestartedServerOfItself(t *testing.T) {
 	restarted := startPool(t, "s1", func(o *Options) { o.Self, o.Bind = server.Self(), server.Self().Addr })
 	// A check gives up after a while, and the agent's own come every few seconds.
 	for range 5 {
-		client.checkPath(t.Context())
+		_ = client.checkPath(t.Context())
 	}
 	if n := restarted.Serf().NumNodes(); n != 2 {
 		t.Errorf("the server knows of %d members", n)
