@@ -42,8 +42,11 @@ func Advertise(ctx context.Context, from string) (addr netip.Addr, mappedPorts m
 		if addr, mappedPorts, err = ownAddr(ctx, from); !errors.Is(err, errBusy) {
 			break
 		}
-		if attempt == busyAttempts || !notify.Sleep(ctx, pause, nil) {
+		if attempt == busyAttempts {
 			return addr, nil, fmt.Errorf("%w, at attempt %d; start the agent again, or set advertise_addr", err, attempt)
+		}
+		if !notify.Sleep(ctx, pause, nil) {
+			return addr, nil, fmt.Errorf("%w; the wait for it was cut short: %w", err, ctx.Err())
 		}
 	}
 	if known := (*retryjoin.Error)(nil); errors.As(err, &known) && known.Hint != "" {
