@@ -26,8 +26,8 @@ type world struct {
 	nodes map[string]*Node
 	conns map[string][]net.Conn
 	cut   map[string]bool
-	// mute is a node that can be dialled and cannot dial.
-	mute string
+	// mute is a node that can be dialled and cannot dial. deaf is one that reads only the start of what it is sent.
+	mute, deaf string
 }
 
 type peers struct {
@@ -43,7 +43,11 @@ func (p peers) DialRaft(_ context.Context, id string) (net.Conn, error) {
 	}
 	near, far := net.Pipe()
 	p.conns[id], p.conns[p.self] = append(p.conns[id], near), append(p.conns[p.self], near)
-	go p.nodes[id].Accept(far, p.self)
+	if id == p.deaf {
+		go func() { _, _ = far.Read(make([]byte, 1<<10)) }()
+	} else {
+		go p.nodes[id].Accept(far, p.self)
+	}
 	return near, nil
 }
 

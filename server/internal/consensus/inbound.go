@@ -230,7 +230,7 @@ func (l *link) screenAppend(req *raft.AppendEntriesRequest) error {
 
 func (l *link) screenSnapshot(m *raft.RPC, req *raft.InstallSnapshotRequest) error {
 	n, store := l.node, l.node.opts.Store
-	if req.Term < n.Term() {
+	if m.Reader = (arriving{m.Reader, n, string(req.ID)}); req.Term < n.Term() {
 		return nil
 	}
 	if err := l.screenLeader(req.RPCHeader, req.Term); err != nil {

@@ -171,7 +171,9 @@ func (l *link) InstallSnapshot(id raft.ServerID, to raft.ServerAddress, req *raf
 		return errUnfit
 	}
 	err := l.persist(id, req.Term, func(err error) bool { return errors.Is(err, errAbsent) }, func() error {
-		return l.NetworkTransport.InstallSnapshot(id, to, req, resp, data)
+		watched := &departing{Reader: data, node: l.node, to: string(id)}
+		defer watched.stop()
+		return l.NetworkTransport.InstallSnapshot(id, to, req, resp, watched)
 	})
 	if err == nil && resp.Success {
 		l.noteMatch(id, req.Term, req.LastLogIndex, 0)

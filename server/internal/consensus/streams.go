@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"sync"
 	"time"
@@ -20,17 +21,21 @@ type streams struct {
 	// closed ends with the transport, and takes the open connections with it.
 	closed context.Context
 	close  context.CancelFunc
+
+	mu sync.Mutex
+	// open gives the server at the other end of each connection.
+	open map[*tracked]string
 }
 
 func newStreams(n *Node) *streams {
-	s := &streams{node: n, incoming: make(chan net.Conn)}
+	s := &streams{node: n, incoming: make(chan net.Conn), open: map[*tracked]string{}}
 	s.closed, s.close = context.WithCancel(n.ctx)
 	return s
 }
 
 // Accept takes over a raft connection from the server with the given ID.
 func (n *Node) Accept(conn net.Conn, from string) {
-	conn = n.streams.track(conn, func() {
+	conn = n.streams.track(conn, from, func() {
 		if from == n.Leader() {
 			n.leaderLost.Ring()
 		}
@@ -89,7 +94,7 @@ func (s *streams) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, e
 		changed := n.opts.Peers.Changed()
 		conn, err := n.opts.Peers.DialRaft(s.closed, id)
 		if err == nil {
-			return s.track(conn, func() {}), nil
+			return s.track(conn, id, func() {}), nil
 		}
 		waited := time.Since(began)
 		if waited > n.timeout() || !notify.Sleep(s.closed, min(redialPause, time.Millisecond+waited/2), changed) {
@@ -104,15 +109,35 @@ type tracked struct {
 	closing func()
 }
 
-func (s *streams) track(conn net.Conn, onClose func()) net.Conn {
-	release := context.AfterFunc(s.closed, func() { _ = conn.Close() })
-	return tracked{conn, sync.OnceFunc(func() {
+func (s *streams) track(conn net.Conn, peer string, onClose func()) net.Conn {
+	t, release := &tracked{Conn: conn}, context.AfterFunc(s.closed, func() { _ = conn.Close() })
+	t.closing = sync.OnceFunc(func() {
 		release()
+		s.mu.Lock()
+		delete(s.open, t)
+		s.mu.Unlock()
 		onClose()
-	})}
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.open[t] = peer
+	return t
 }
 
-func (t tracked) Close() error {
+func (t *tracked) Close() error {
 	t.closing()
 	return t.Conn.Close()
+}
+
+// hangUp closes the connections with one server, in both directions.
+func (s *streams) hangUp(peer string) {
+	s.mu.Lock()
+	open := maps.Clone(s.open)
+	s.mu.Unlock()
+	for conn, id := range open {
+		if id == peer {
+			// Closing TLS may wait to send its alert.
+			go func() { _ = conn.Close() }()
+		}
+	}
 }

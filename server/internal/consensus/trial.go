@@ -34,6 +34,8 @@ const (
 	GuardCandidate
 	// GuardNewVoter lets a server vote for one whose promotion it has missed.
 	GuardNewVoter
+	// GuardTransfer ends a snapshot that has stopped moving.
+	GuardTransfer
 	// GuardDeadline ends the writes of a leader that commits nothing.
 	GuardDeadline
 	// GuardBytes compacts the log by its size.

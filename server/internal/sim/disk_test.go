@@ -187,6 +187,14 @@ func (v *volume) emptyLast(dir, suffix string) {
 	}
 }
 
+// has reports whether a folder holds a name that ends so.
+func (v *volume) has(dir, suffix string) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	n := v.find(dir)
+	return n != nil && slices.ContainsFunc(slices.Collect(maps.Keys(n.names)), func(name string) bool { return strings.HasSuffix(name, suffix) })
+}
+
 func (v *volume) files(dir, suffix string) (files []*inode) {
 	n := v.find(dir)
 	if n == nil {

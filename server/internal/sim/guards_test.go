@@ -51,12 +51,16 @@ func TestBrokenVariantsAreCaught(t *testing.T) {
 		"a snapshot is sent unchecked":           {without: consensus.GuardTransit, episode: (*world).rotInTransit, prepare: snapshotOften, want: "rot has spread"},
 		"a rotten leader counts only the others": {without: consensus.GuardRotVote, episode: (*world).rottenLeader, servers: 5, prepare: snapshotOften, want: "did not resume"},
 		"a missed promotion costs a vote":        {without: consensus.GuardNewVoter, episode: (*world).missedPromotion, servers: 5, want: "takes no writes", prepare: calm},
-		"a write has no deadline":                {without: consensus.GuardDeadline, episode: (*world).fullFollowers, want: "waited for"},
-		"health needs no commit":                 {without: consensus.GuardHealth, episode: (*world).fullFollowers, want: "health was green"},
-		"a leader with a bad disk stays":         {without: consensus.GuardYield, episode: (*world).badLeader, prepare: calm, want: "did not resume"},
-		"replicas are not compared":              {without: consensus.GuardChecksum, episode: (*world).memoryFault, want: "junk"},
-		"a server mends itself from nothing":     {without: consensus.GuardMajority, episode: (*world).damagedAlone, want: "no majority"},
-		"an old founder adopts the others":       {without: consensus.GuardFork | consensus.GuardCommitted},
+		"a snapshot may take for ever": {without: consensus.GuardTransfer, episode: (*world).deathInMidSnapshot, want: "takes no writes", prepare: func(w *world) {
+			snapshotOften(w)
+			w.latency = 15 * time.Millisecond
+		}},
+		"a write has no deadline":            {without: consensus.GuardDeadline, episode: (*world).fullFollowers, want: "waited for"},
+		"health needs no commit":             {without: consensus.GuardHealth, episode: (*world).fullFollowers, want: "health was green"},
+		"a leader with a bad disk stays":     {without: consensus.GuardYield, episode: (*world).badLeader, prepare: calm, want: "did not resume"},
+		"replicas are not compared":          {without: consensus.GuardChecksum, episode: (*world).memoryFault, want: "junk"},
+		"a server mends itself from nothing": {without: consensus.GuardMajority, episode: (*world).damagedAlone, want: "no majority"},
+		"an old founder adopts the others":   {without: consensus.GuardFork | consensus.GuardCommitted},
 		"the log is not bounded in bytes": {without: consensus.GuardBytes, episode: func(*world, context.Context) { time.Sleep(time.Minute) }, want: "bytes", prepare: func(w *world) {
 			w.tuning.SnapshotThreshold = 1 << 20
 		}},

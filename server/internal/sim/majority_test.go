@@ -103,6 +103,20 @@ func (w *world) missedPromotion(ctx context.Context) {
 	revive()
 }
 
+// deathInMidSnapshot takes the leader's power while a follower that the rest need is receiving a snapshot.
+func (w *world) deathInMidSnapshot(context.Context) {
+	leader, behind, _ := w.cast()
+	restart := w.crash(behind)
+	time.Sleep(4 * time.Second)
+	restart()
+	for began := time.Now(); !behind.volume.has("/data/raft/snapshots", ".tmp") && time.Since(began) < time.Second; {
+		time.Sleep(time.Millisecond)
+	}
+	revive := w.losePower(w.minority(leader, behind)...)
+	w.expectWrites()
+	revive()
+}
+
 // The removed server would hold the longest log and have no vote in it, so that it and the dead one could not elect anybody.
 func TestNoServerIsRemovedJustAfterAnotherHasDied(t *testing.T) {
 	remove := func(w *world, ctx context.Context) {

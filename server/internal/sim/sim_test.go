@@ -59,7 +59,7 @@ func randomSchedule(seed uint64) schedule {
 		s.episodes = append(s.episodes, (*world).flickers)
 	}
 	if d.oneIn(4) {
-		s.episodes = append(s.episodes, pick(d, (*world).bareMajority, (*world).bareMajority, pick(d, (*world).lostHandOver, (*world).missedPromotion)))
+		s.episodes = append(s.episodes, pick(d, (*world).bareMajority, (*world).bareMajority, pick(d, (*world).lostHandOver, (*world).missedPromotion, (*world).deathInMidSnapshot)))
 	}
 	return s
 }
