@@ -8,6 +8,10 @@ import (
 // A host that loses power in the middle of a snapshot closes nothing. Raft reads one on its main loop with no deadline, so that
 // the follower could not vote, and sends one with a deadline of 40 s for each megabyte. These readers hang up once no bytes move.
 
+// drainWait is how long a write may block. The kernel wakes a writer only when a third of its buffer of several megabytes has
+// drained, which takes about a minute at the lowest rate that raft allows.
+const drainWait = 2 * time.Minute
+
 // arriving is a snapshot from the leader. The time in its reads counts.
 type arriving struct {
 	io.Reader
@@ -32,7 +36,7 @@ func (d *departing) Read(p []byte) (int, error) {
 	d.stop()
 	n, err := d.Reader.Read(p)
 	if err == nil {
-		d.sending = d.node.hangUpAfter(sendWait, d.to)
+		d.sending = d.node.hangUpAfter(drainWait, d.to)
 	}
 	return n, err
 }

@@ -19,7 +19,7 @@ func TestALeaderGivesUpOnASnapshotThatNobodyReads(t *testing.T) {
 		state := make([]byte, 8<<20)
 		began, req := time.Now(), &raft.InstallSnapshotRequest{Term: leader.Term(), Size: int64(len(state))}
 		err := leader.link.InstallSnapshot("gone", "gone", req, new(raft.InstallSnapshotResponse), bytes.NewReader(state))
-		if took := time.Since(began); err == nil || took > 2*sendWait {
+		if took := time.Since(began); err == nil || took > drainWait+sendWait {
 			t.Errorf("it ended after %v: %v", took, err)
 		}
 	})
