@@ -57,7 +57,7 @@ func (s *Server) depart(ctx context.Context) error {
 			return nil
 		}
 		if !notify.Sleep(ctx, leaveRetry, nil) {
-			return fmt.Errorf("left gossip but not raft (%w); the next leader will remove this server", err)
+			return fmt.Errorf("left gossip but not raft (%w); the next leader will remove this server, and if the others cannot elect one, start it again", err)
 		}
 	}
 }
