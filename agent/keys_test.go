@@ -74,7 +74,7 @@ func TestAServersKeysOverTheLifeOfItsConfig(t *testing.T) {
 			t.Errorf("%s: it has %q, changed at %v", name, got.Keys, got.Changed)
 		}
 		yields := none
-		for footing := gossip.Equal; footing <= gossip.Newcomer && yields == none; footing++ {
+		for footing := gossip.Senior; footing <= gossip.Newcomer && yields == none; footing++ {
 			if keys.Consider(calls.DatedKeys{Keys: [][]byte{key("z")}}, footing) == nil && bytes.Equal(keys.Ring.GetPrimaryKey(), key("z")) {
 				yields = footing
 			}

@@ -87,8 +87,8 @@ func (s *Server) serverKeys(context.Context, rpc.Origin, rpc.None) (rings calls.
 	}
 	rings = s.opts.OwnKeys()
 	rings.LAN.Settled = s.SettledOnLAN()
-	// The primary datacenter needs no other to be right.
-	rings.WAN.Settled = s.wan != nil && (s.SettledOnWAN() || (rings.LAN.Settled && s.datacenter == s.opts.ACL.PrimaryDatacenter))
+	rings.WAN.Settled = s.wan != nil && s.SettledOnWAN()
+	rings.WAN.Primary = rings.LAN.Settled && s.datacenter == s.opts.ACL.PrimaryDatacenter
 	return rings, nil
 }
 

@@ -88,6 +88,24 @@ func TestANewcomerTakesNoStrayKey(t *testing.T) {
 	}
 }
 
+func TestARebuiltPrimaryFollowsItsFederation(t *testing.T) {
+	t.Parallel()
+	c, key := declare(t, 1), cli(t, "keygen")
+	primary := c.servers[0]
+	var others []*harness.Node
+	for _, dc := range []string{"dc2", "dc3"} {
+		others = append(others, c.Server("s", 1, brisk, fmt.Sprintf("datacenter = %q\nprimary_datacenter = \"dc1\"\ncluster_secret_file = %q\nencrypt = %q", dc, c.file, key)))
+	}
+	for _, s := range append(others, primary) {
+		s.HCL = append(s.HCL, "retry_join_wan = "+harness.List(harness.Addrs(others...)...))
+		s.Start()
+	}
+	harness.Eventually(t, "the primary to federate", func() error {
+		datacenters, err := harness.Get[[]string](primary, "/v1/catalog/datacenters")
+		return harness.Expect(len(datacenters) == 3, "it sees %q (%v)", datacenters, err)
+	})
+}
+
 func TestANewDatacenterFollowsAKeyThatWasNeverRotated(t *testing.T) {
 	t.Parallel()
 	c, _ := keyed(t, 1, cli(t, "keygen"))

@@ -106,6 +106,8 @@ type DatedKeys struct {
 	Changed time.Time
 	// Settled says that the server's place in the pool shows these to be the right ones.
 	Settled bool
+	// Primary marks the WAN keys of a working primary datacenter, which needs no other to be right.
+	Primary bool
 }
 
 // JoinTokenRequest describes a join token to make.

@@ -102,10 +102,12 @@ func (g *GrantedKeys) KeepDating(ctx context.Context) error {
 // Footing is how a server stands to another whose keys differ.
 type Footing int
 
-// On any footing a server takes a rotation that it has missed, and its own first key in place of one that an earlier config left.
+// Each takes what the one before does, and more.
 const (
-	// Equal takes nothing else.
-	Equal Footing = iota
+	// Senior takes a rotation that it has missed.
+	Senior Footing = iota
+	// Equal takes its own first key in place of one that an earlier config left.
+	Equal
 	// Founder is for a server with no cluster. It gives up a key that an earlier config left, for any other.
 	Founder
 	// Outsider is for a server whose peer is settled while it is not. It gives up a key that nobody chose or rotated to.
@@ -122,7 +124,7 @@ func (g *GrantedKeys) Consider(theirs calls.DatedKeys, footing Footing) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	mine := g.dated().Changed
-	leftOver := !g.onlyFirst(g.Ring.GetKeys()) && (footing == Founder || g.onlyFirst(theirs.Keys))
+	leftOver := !g.onlyFirst(g.Ring.GetKeys()) && (footing == Founder || (footing == Equal && g.onlyFirst(theirs.Keys)))
 	unclaimed := mine.IsZero() && !g.chosen && (footing == Outsider || leftOver)
 	if footing != Newcomer && !unclaimed && !theirs.Changed.After(mine) {
 		return nil

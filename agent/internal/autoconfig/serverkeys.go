@@ -55,15 +55,7 @@ func (k *ServerKeys) Join(ctx context.Context, addr netip.AddrPort, onlyCluster 
 	if k.LAN != nil {
 		own, peer = k.LAN, theirs.LAN
 	}
-	footing := gossip.Equal
-	switch follows := peer.Settled && !k.Primary; {
-	case follows && self.Cluster == "":
-		footing = gossip.Newcomer
-	case self.Cluster == "":
-		footing = gossip.Founder
-	case follows:
-		footing = gossip.Outsider
-	}
+	footing := k.footing(peer, self.Cluster == "")
 	if err := errors.Join(k.LAN.Consider(theirs.LAN, footing), k.WAN.Consider(theirs.WAN, footing)); err != nil {
 		k.Logger.Warn("the gossip keys are not all in place", "error", err)
 	}
@@ -73,4 +65,19 @@ func (k *ServerKeys) Join(ctx context.Context, addr netip.AddrPort, onlyCluster 
 		contact.Fault.Hint = "wait: the server whose keys are older takes the other's, when its own retry_join reaches it"
 	}
 	return contact
+}
+
+// footing keeps the primary datacenter from taking the keys of one that is taking its own, which could leave two settled pools.
+func (k *ServerKeys) footing(peer calls.DatedKeys, fresh bool) gossip.Footing {
+	switch follows := peer.Settled || (peer.Primary && !k.Primary); {
+	case follows && fresh:
+		return gossip.Newcomer
+	case follows:
+		return gossip.Outsider
+	case k.Primary && !peer.Primary:
+		return gossip.Senior
+	case fresh:
+		return gossip.Founder
+	}
+	return gossip.Equal
 }
