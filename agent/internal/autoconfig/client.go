@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -71,6 +72,8 @@ type Client struct {
 	turn      chan struct{}
 	doubt     notify.Bell
 	installed notify.Signal
+	// turnedAway says that a call was refused for want of a certificate, so its connection is of no more use.
+	turnedAway atomic.Bool
 
 	// These belong to whoever holds turn.
 	key       crypto.Signer
@@ -194,7 +197,7 @@ func (c *Client) Run(ctx context.Context) error {
 			wait = pause
 		}
 		// A server that had not yet heard of the CA took the connection for a stranger's.
-		if rejected {
+		if c.turnedAway.Swap(false) || rejected {
 			c.reconnect()
 		}
 		// Doubts that a new grant does not end must not keep the leader busy.
@@ -288,6 +291,7 @@ func (c *Client) Call(ctx context.Context, req *rpc.Request) (*rpc.Response, err
 			}
 			return resp, err
 		}
+		c.turnedAway.Store(true)
 		c.doubt.Ring()
 		if !notify.Sleep(ctx, min(time.Until(giveUp), time.Second), installed) || time.Now().After(giveUp) {
 			// Not Denied: the caller's token is not at fault.
