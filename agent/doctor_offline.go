@@ -123,8 +123,9 @@ func copyDataDir(path string) (*datadir.Dir, checklist.Check) {
 		return result(checklist.Failed, path+" is not a directory", "set data_dir to a directory, or to a path where one can be made")
 	}
 	for _, name := range []string{
-		datadir.NodeIDFile, lanKeyringFile, lanKeyringFile + gossip.OriginSuffix, lanMemoryFile, wanKeyringFile, wanKeyringFile + gossip.OriginSuffix, wanMemoryFile,
-		autoconfig.StateFile, autoconfig.KeyringFile,
+		datadir.NodeIDFile, autoconfig.StateFile, autoconfig.KeyringFile,
+		lanKeyringFile, lanKeyringFile + gossip.OriginSuffix, lanKeyringFile + gossip.DateSuffix, lanMemoryFile,
+		wanKeyringFile, wanKeyringFile + gossip.OriginSuffix, wanKeyringFile + gossip.DateSuffix, wanMemoryFile,
 	} {
 		if data, err := os.ReadFile(filepath.Join(path, name)); err == nil {
 			_ = saved.WriteFile(name, data)

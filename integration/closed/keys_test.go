@@ -162,3 +162,18 @@ func TestAServerThatOnlyRaftReachesIsNotReady(t *testing.T) {
 		t.Errorf("it passes for ready: %v", join)
 	}
 }
+
+func TestDoctorUsesTheKeysThatAStoppedServerWould(t *testing.T) {
+	t.Parallel()
+	c := form(t, 3)
+	stopped := c.servers[2]
+	stopped.WaitVoters(c.servers...)
+	rotate(t, stopped, primaryKey(t, stopped, 3), cli(t, "keygen"))
+	stopped.Stop()
+	stopped.HCL = append(slices.Clone(stopped.HCL), fmt.Sprintf("encrypt = %q", cli(t, "keygen")))
+	stopped.WriteConfig()
+	said := stopped.TryCLI("doctor", "-config-dir="+stopped.ConfigDir()).Output()
+	if harness.Contains(t, said, c.servers[0].Addr(8301)); strings.Contains(said, "different gossip key") {
+		t.Errorf("it goes by the encrypt that the server would ignore:\n%s", said)
+	}
+}
